@@ -1,0 +1,54 @@
+# Run this through ./just, which gets `just` and names the folder for all that is fetched or built.
+
+set shell := ["bash", "-euo", "pipefail", "-c"]
+set positional-arguments
+
+cache := env("FLOWSEER_CACHE")
+python := cache / "python/bin/python"
+target := env("CARGO_TARGET_DIR", cache / "target")
+
+export CARGO_TARGET_DIR := target
+export ORT_DYLIB_PATH := env("ORT_DYLIB_PATH", cache / "onnxruntime/libonnxruntime.so")
+
+[private]
+default:
+    @echo "Usage: ./just RECIPE"
+    @{{ quote(just_executable()) }} --justfile {{ quote(justfile()) }} --list --unsorted
+
+# Forecast generated traffic on a local Kafka, until Ctrl-C or for so many seconds
+demo seconds="": (setup "build checkout kafka onnxruntime") build
+    @exec scripts/with-kafka scripts/demo "$@"
+
+# Run all tests, those on real Kafka included
+test: (setup "build checkout kafka onnxruntime python") build
+    scripts/with-kafka cargo test --locked --workspace
+    cd training && "{{ python }}" -m pytest -q
+
+# Run the long tests, optimised
+acceptance: (setup "build checkout kafka onnxruntime python") (build "--release")
+    scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture
+
+# Check formatting, lints and types
+lint: (setup "build checkout linters python")
+    cargo fmt --all --check
+    cargo clippy --locked --workspace --all-targets -- --deny warnings
+    cd training && "{{ python }}" -m ruff format --check . && "{{ python }}" -m ruff check .
+    cd training && "{{ python }}" -m mypy flowseer_training
+
+# Run the optimised binary, as in `./just flowseer backtest flows.pcap --out results`
+flowseer *arguments: (setup "build checkout onnxruntime") (build "--release")
+    @cd {{ quote(invocation_directory()) }} && exec "{{ target }}/release/flowseer" "$@"
+
+# Rebuild the starter models from CESNET's sample, given as a volumes table
+starters cesnet: (setup "build checkout onnxruntime python") (build "--release")
+    cd {{ quote(invocation_directory()) }} && PYTHONPATH={{ quote(justfile_directory() / "training") }} \
+        "{{ python }}" -m flowseer_training.starters --flowseer "{{ target }}/release/flowseer" \
+        --cesnet "$1" --out {{ quote(justfile_directory() / "pipeline/models") }}
+
+[private]
+build *flags:
+    @cargo build --locked --workspace --bins --examples {{ flags }}
+
+[private]
+setup parts:
+    @scripts/setup {{ parts }}
