@@ -1,0 +1,32 @@
+//! The flows topic: datagrams as exporters sent them, and heartbeats.
+//!
+//! A datagram is the message's value, and its exporter's address, as text, is the key.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Millis;
+
+/// Holds the receive time, as Unix milliseconds in decimal digits.
+pub const RECEIVED_HEADER: &str = "received";
+/// Marks a message whose value is a [`Heartbeat`] in JSON, and holds that format's version.
+pub const HEARTBEAT_HEADER: &str = "heartbeat";
+pub const HEARTBEAT_VERSION: &str = "1";
+
+/// Written to every partition, so that progress and gaps follow from the log alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Heartbeat {
+    /// A collector listened from `from` to `to`, and has written all that it received before `to`.
+    Live { collector: String, from: Millis, to: Millis },
+    /// A recording holds a datagram received at `at`, on this partition or another.
+    Recorded { at: Millis },
+}
+
+impl Heartbeat {
+    pub fn time(&self) -> Millis {
+        match *self {
+            Self::Live { to, .. } => to,
+            Self::Recorded { at } => at,
+        }
+    }
+}

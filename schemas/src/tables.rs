@@ -1,0 +1,84 @@
+//! The Parquet files of a backtest's folder.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+
+/// The schema metadata entry that holds [`VERSION`].
+pub const VERSION_KEY: &str = "flowseer.format";
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Table {
+    Volumes,
+    Revisions,
+    Thresholds,
+    DeviceForecasts,
+    Rates,
+    RateForecasts,
+    Gaps,
+}
+
+impl Table {
+    pub const ALL: [Self; 7] = [
+        Self::Volumes,
+        Self::Revisions,
+        Self::Thresholds,
+        Self::DeviceForecasts,
+        Self::Rates,
+        Self::RateForecasts,
+        Self::Gaps,
+    ];
+
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Volumes => "volumes.parquet",
+            Self::Revisions => "revisions.parquet",
+            Self::Thresholds => "thresholds.parquet",
+            Self::DeviceForecasts => "device-forecasts.parquet",
+            Self::Rates => "rates.parquet",
+            Self::RateForecasts => "rate-forecasts.parquet",
+            Self::Gaps => "gaps.parquet",
+        }
+    }
+
+    pub fn schema(self) -> SchemaRef {
+        use DataType::{Boolean, Float32, Float64, Int32, Int64, Utf8};
+        let of = |name, kind| Field::new(name, kind, false);
+        let time = |name| of(name, DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
+        let fields = match self {
+            Self::Volumes => vec![
+                time("hour"),
+                of("device", Utf8),
+                of("bytes", Int64),
+                of("bytes_at_close", Int64),
+                of("elephant", Boolean),
+                of("partial", Boolean),
+            ],
+            Self::Revisions => vec![time("hour"), of("device", Utf8), time("as_of"), of("bytes", Int64)],
+            Self::Thresholds => vec![time("hour"), of("bytes", Int64), of("observed", Float32)],
+            Self::DeviceForecasts => vec![
+                time("origin"),
+                of("device", Utf8),
+                of("step", Int32),
+                of("p_active", Float32),
+                of("p_elephant", Float32),
+                of("active", Boolean),
+                of("elephant", Boolean),
+            ],
+            Self::Rates => vec![time("second"), of("stream", Utf8), of("flows", Int64)],
+            Self::RateForecasts => vec![
+                time("origin"),
+                of("stream", Utf8),
+                of("step", Int32),
+                of("flows", Float64),
+                of("low", Float64),
+                of("high", Float64),
+            ],
+            Self::Gaps => vec![time("start"), time("end"), Field::new("stream", Utf8, true)],
+        };
+        let metadata = HashMap::from([(VERSION_KEY.to_owned(), VERSION.to_string())]);
+        Arc::new(Schema::new_with_metadata(fields, metadata))
+    }
+}

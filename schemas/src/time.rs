@@ -1,0 +1,145 @@
+//! Instants and windows in UTC, counted from the Unix epoch.
+//!
+//! They are RFC 3339 text in JSON and plain integers in binary formats.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+macro_rules! time_unit {
+    ($(#[$doc:meta])* $name:ident, $millis:expr, $format:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub i64);
+
+        impl $name {
+            pub const MILLIS: i64 = $millis;
+        }
+
+        impl From<DateTime<Utc>> for $name {
+            fn from(time: DateTime<Utc>) -> Self {
+                Self(time.timestamp_millis().div_euclid(Self::MILLIS))
+            }
+        }
+
+        impl Add<i64> for $name {
+            type Output = Self;
+            fn add(self, units: i64) -> Self {
+                Self(self.0.saturating_add(units))
+            }
+        }
+
+        impl Sub<i64> for $name {
+            type Output = Self;
+            fn sub(self, units: i64) -> Self {
+                Self(self.0.saturating_sub(units))
+            }
+        }
+
+        impl Sub for $name {
+            type Output = i64;
+            fn sub(self, earlier: Self) -> i64 {
+                self.0.saturating_sub(earlier.0)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self.0.checked_mul(Self::MILLIS).and_then(DateTime::from_timestamp_millis) {
+                    Some(time) => f.write_str(&time.to_rfc3339_opts($format, true)),
+                    None => write!(f, "{}({})", stringify!($name), self.0),
+                }
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                if serializer.is_human_readable() {
+                    serializer.collect_str(self)
+                } else {
+                    self.0.serialize(serializer)
+                }
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                if deserializer.is_human_readable() {
+                    DateTime::<Utc>::deserialize(deserializer).map(Self::from)
+                } else {
+                    i64::deserialize(deserializer).map(Self)
+                }
+            }
+        }
+    };
+}
+
+time_unit!(
+    /// An instant, to the millisecond.
+    Millis, 1, SecondsFormat::Millis
+);
+time_unit!(
+    /// A clock second, named by its start.
+    Second, 1_000, SecondsFormat::Secs
+);
+time_unit!(
+    /// A clock hour, named by its start.
+    Hour, 3_600_000, SecondsFormat::Secs
+);
+
+impl Millis {
+    pub fn second(self) -> Second {
+        Second(self.0.div_euclid(Second::MILLIS))
+    }
+
+    pub fn hour(self) -> Hour {
+        Hour(self.0.div_euclid(Hour::MILLIS))
+    }
+}
+
+impl Second {
+    pub fn start(self) -> Millis {
+        Millis(self.0.saturating_mul(Self::MILLIS))
+    }
+
+    pub fn hour(self) -> Hour {
+        Hour(self.0.div_euclid(Hour::SECONDS))
+    }
+}
+
+impl Hour {
+    pub const SECONDS: i64 = 3_600;
+
+    pub fn start(self) -> Millis {
+        Millis(self.0.saturating_mul(Self::MILLIS))
+    }
+
+    pub fn first_second(self) -> Second {
+        Second(self.0.saturating_mul(Self::SECONDS))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_rfc_3339() {
+        let hour = Millis(1_704_110_430_500).hour();
+        assert_eq!(serde_json::to_string(&hour).unwrap(), r#""2024-01-01T12:00:00Z""#);
+        assert_eq!(serde_json::from_str::<Hour>(r#""2024-01-01T13:00:00+01:00""#).unwrap(), hour);
+    }
+
+    #[test]
+    fn windows_before_the_epoch_round_down() {
+        assert_eq!((Millis(-1).second(), Millis(-1).hour()), (Second(-1), Hour(-1)));
+    }
+}
