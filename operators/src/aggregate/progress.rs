@@ -1,0 +1,111 @@
+//! How far in receive time one input partition is. It never moves back.
+//!
+//! Evidence is only ever given for seconds that the partition has not passed yet. So a lane holds all
+//! the evidence for a window by the time that it may close it.
+
+use std::collections::BTreeMap;
+
+use flowseer_schemas::raw::Heartbeat;
+use flowseer_schemas::{Millis, Second};
+use serde::{Deserialize, Serialize};
+
+use crate::coverage::Evidence;
+use crate::netflow::Fault;
+use crate::partial::Report;
+
+const MAX_COLLECTORS: usize = 1_024;
+
+/// The time that a collector's heartbeats have covered without a break.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Stretch {
+    from: Millis,
+    to: Millis,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub passed: Option<Second>,
+    last_heartbeat: Option<Second>,
+    collectors: BTreeMap<String, Stretch>,
+    #[serde(skip)]
+    evidence: Evidence,
+}
+
+impl Progress {
+    /// Returns the second that the partition is in for this datagram: its own, unless it is late.
+    pub fn datagram(&mut self, received: Millis, timeout_millis: i64) -> Second {
+        let second = received.second();
+        self.follow_collectors(received, timeout_millis);
+        if self.collectors.is_empty() && Some(second) >= self.passed {
+            self.evidence.heard.insert(second..second + 1);
+            self.passed = Some(second);
+        }
+        self.passed.map_or(second, |passed| passed.max(second))
+    }
+
+    pub fn heartbeat(&mut self, heartbeat: &Heartbeat, timeout_millis: i64) -> Result<(), Fault> {
+        match *heartbeat {
+            Heartbeat::Recorded { at } => drop(self.datagram(at, timeout_millis)),
+            Heartbeat::Live { ref collector, from, to } => {
+                let stretch = match self.collectors.get(collector) {
+                    Some(known) if from <= known.to => Stretch { from: known.from, to: to.max(known.to) },
+                    None if self.collectors.len() >= MAX_COLLECTORS => {
+                        return Err(Fault::OverLimit { what: "collectors", limit: MAX_COLLECTORS });
+                    }
+                    _ => Stretch { from, to },
+                };
+                self.collectors.insert(collector.clone(), stretch);
+                let first_whole = (stretch.from + (Second::MILLIS - 1)).second();
+                let first = self.passed.map_or(first_whole, |passed| passed.max(first_whole));
+                self.evidence.listened.insert(first..stretch.to.second());
+                self.follow_collectors(to, timeout_millis);
+            }
+        }
+        self.last_heartbeat = self.last_heartbeat.max(Some(heartbeat.time().second()));
+        Ok(())
+    }
+
+    /// While any collector is heard, the slowest one sets the pace.
+    fn follow_collectors(&mut self, now: Millis, timeout_millis: i64) {
+        self.collectors.retain(|_, stretch| now - stretch.to <= timeout_millis);
+        self.passed = self.passed.max(self.collectors.values().map(|stretch| stretch.to.second()).min());
+    }
+
+    pub fn report(&mut self) -> Report {
+        let Self { passed, last_heartbeat, .. } = *self;
+        Report { passed, last_heartbeat, evidence: std::mem::take(&mut self.evidence), ..Report::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn beat(progress: &mut Progress, collector: &str, from: i64, to: i64) {
+        let heartbeat =
+            Heartbeat::Live { collector: collector.to_owned(), from: Millis(from), to: Millis(to) };
+        progress.heartbeat(&heartbeat, 10_000).unwrap();
+    }
+
+    #[test]
+    fn the_slowest_collector_still_heard_sets_the_pace() {
+        let mut progress = Progress::default();
+        beat(&mut progress, "slow", 0, 1_000);
+        beat(&mut progress, "fast", 0, 9_000);
+        assert_eq!(progress.datagram(Millis(9_500), 10_000), Second(9));
+        assert_eq!(progress.passed, Some(Second(1)));
+        beat(&mut progress, "fast", 9_000, 11_001);
+        assert_eq!(progress.passed, Some(Second(11)));
+        assert_eq!(progress.datagram(Millis(1_500), 10_000), Second(11));
+    }
+
+    #[test]
+    fn only_whole_seconds_of_unbroken_heartbeats_are_covered() {
+        let mut progress = Progress::default();
+        for (from, to) in [(500, 1_400), (1_400, 3_100), (3_200, 6_000)] {
+            beat(&mut progress, "a", from, to);
+        }
+        let listened: Vec<_> = progress.report().evidence.listened.iter().collect();
+        assert_eq!(listened, [Second(1)..Second(3), Second(4)..Second(6)]);
+    }
+}

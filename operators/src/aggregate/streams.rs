@@ -1,0 +1,145 @@
+//! Counts the records of each stream per second. A stream is a SQL predicate, run by DataFusion.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{ScalarValue, exec_err, plan_err};
+use datafusion::error::DataFusionError;
+use datafusion::functions_aggregate::count::count_all;
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, Volatility, col, create_udf};
+use flowseer_schemas::Second;
+use ipnet::IpNet;
+
+use super::{Batch, Gathered};
+use crate::device::Networks;
+use crate::flow::{Address, FlowColumns};
+use crate::partial::StreamCounts;
+use crate::query::Query;
+use crate::settings::{RateClock, RateSettings, seconds};
+use crate::tally::Counter;
+use crate::{Error, Result};
+
+pub struct StreamCounter {
+    streams: Vec<(Arc<str>, Query)>,
+    clock: RateClock,
+    grace_seconds: i64,
+}
+
+impl StreamCounter {
+    pub fn new(settings: &RateSettings) -> Result<Self> {
+        let mut counter =
+            Self { streams: Vec::new(), clock: settings.count_by, grace_seconds: seconds(settings.grace) };
+        let empty =
+            Batch { flows: &FlowColumns::default(), arrivals: &[], src_devices: vec![], dst_devices: vec![] };
+        let table = counter.table(&empty)?;
+        for (name, predicate) in &settings.streams {
+            let query = plan(predicate, &table).map_err(|error| {
+                Error::setting(format!("rates.streams.{name}"), error.find_root().strip_backtrace())
+            })?;
+            counter.streams.push((name.as_str().into(), query));
+        }
+        Ok(counter)
+    }
+
+    pub(super) fn count(&mut self, batch: &Batch<'_>, gathered: &mut Gathered) -> Result<()> {
+        let table = self.table(batch)?;
+        gathered.tally.add(Counter::LateRecords, table["second"].null_count() as u64);
+        for (stream, query) in &mut self.streams {
+            let mut counts = Vec::new();
+            gathered.tally.add(Counter::PredicateFailures, count_into(query, table.clone(), &mut counts));
+            gathered.counts.push(StreamCounts { stream: stream.clone(), counts });
+        }
+        Ok(())
+    }
+
+    /// The flows with their derived columns. `second` is null for a record that is too late for it.
+    fn table(&self, batch: &Batch<'_>) -> Result<RecordBatch> {
+        let times = if self.clock == RateClock::Start { &batch.flows.start } else { &batch.flows.received };
+        let second: Int64Array = std::iter::zip(times, batch.arrivals)
+            .map(|(time, &arrival)| {
+                (time.second() >= arrival - self.grace_seconds).then_some(time.second().0)
+            })
+            .collect();
+        let is_device = |devices: &[Option<Address>]| {
+            BooleanBuffer::collect_bool(devices.len(), |row| devices[row].is_some())
+        };
+        let (src, dst) = (is_device(&batch.src_devices), is_device(&batch.dst_devices));
+        let flag = |values: BooleanBuffer| Arc::new(BooleanArray::new(values, None)) as ArrayRef;
+        batch.flows.to_batch(vec![
+            ("incoming", flag(&dst & &!&src)),
+            ("outgoing", flag(&src & &!&dst)),
+            ("src_is_device", flag(src)),
+            ("dst_is_device", flag(dst)),
+            ("second", Arc::new(second)),
+        ])
+    }
+}
+
+fn plan(predicate: &str, table: &RecordBatch) -> Result<Query, DataFusionError> {
+    Query::new("flows", table.schema(), async |context| {
+        context.register_udf(in_network());
+        let flows = context.table("flows").await?;
+        let predicate = flows.parse_sql_expr(predicate)?;
+        predicate.exists(refuse_unsound_call)?;
+        flows.filter(predicate)?.aggregate(vec![col("second")], vec![count_all()])
+    })
+}
+
+fn refuse_unsound_call(expression: &Expr) -> Result<bool, DataFusionError> {
+    let Expr::ScalarFunction(call) = expression else { return Ok(false) };
+    if call.func.signature().volatility != Volatility::Immutable {
+        return plan_err!("{}() would make a replay differ from the live run", call.name());
+    }
+    if call.name() == "in_network" {
+        let [_, Expr::Literal(network, _)] = &call.args[..] else {
+            return plan_err!("in_network takes an address column and a quoted network");
+        };
+        parse_network(network)?;
+    }
+    Ok(false)
+}
+
+/// Returns how many rows the predicate fails on, as by dividing by zero. Halving the batch finds
+/// them, so that they are the same rows however the input was batched.
+fn count_into(query: &mut Query, table: RecordBatch, counts: &mut Vec<(Second, u64)>) -> u64 {
+    let rows = table.num_rows();
+    match query.run(table.clone()) {
+        Ok(results) => {
+            for result in results {
+                let [seconds, flows] = [0, 1].map(|column| result.column(column).as_primitive::<Int64Type>());
+                let rows = std::iter::zip(seconds, flows.values());
+                counts.extend(rows.filter_map(|(second, &flows)| Some((Second(second?), flows as u64))));
+            }
+            0
+        }
+        Err(_) if rows <= 1 => rows as u64,
+        Err(_) => {
+            count_into(query, table.slice(0, rows / 2), counts)
+                + count_into(query, table.slice(rows / 2, rows - rows / 2), counts)
+        }
+    }
+}
+
+fn parse_network(value: &ScalarValue) -> Result<Networks, DataFusionError> {
+    match value.try_as_str().flatten().map(str::parse::<IpNet>) {
+        Some(Ok(network)) => Ok(Networks::new(&[network])),
+        _ => plan_err!("'{value}' is not a network such as '10.1.0.0/16'"),
+    }
+}
+
+/// `in_network(src_addr, '10.1.0.0/16')`, since addresses are stored as bytes.
+fn in_network() -> ScalarUDF {
+    let test = |arguments: &[ColumnarValue]| {
+        let [ColumnarValue::Array(addresses), ColumnarValue::Scalar(network)] = arguments else {
+            return exec_err!("in_network takes an address column and a quoted network");
+        };
+        let network = parse_network(network)?;
+        let inside = |bytes: &[u8]| bytes.try_into().is_ok_and(|bytes| network.contains(Address(bytes)));
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_unary(addresses.as_fixed_size_binary(), inside))))
+    };
+    let arguments = vec![DataType::FixedSizeBinary(16), DataType::Utf8];
+    create_udf("in_network", arguments, DataType::Boolean, Volatility::Immutable, Arc::new(test))
+}

@@ -1,0 +1,118 @@
+//! What a device is, and which addresses belong to one.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::flow::Address;
+use crate::settings::DeviceSettings;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Device {
+    /// One address, or a group of them.
+    Prefix(IpNet),
+    /// A volumes table may call its devices anything.
+    Named(Arc<str>),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Prefix(prefix) if prefix.prefix_len() == prefix.max_prefix_len() => prefix.addr().fmt(f),
+            Self::Prefix(prefix) => prefix.fmt(f),
+            Self::Named(name) => name.fmt(f),
+        }
+    }
+}
+
+/// Networks as sorted, disjoint ranges. The families stay apart: `::/0` holds no IPv4 address.
+#[derive(Clone, Debug)]
+pub struct Networks {
+    v4: Vec<(u128, u128)>,
+    v6: Vec<(u128, u128)>,
+}
+
+impl Networks {
+    pub fn new(networks: &[IpNet]) -> Self {
+        let merged = IpNet::aggregate(&networks.to_vec());
+        let ranges = |v4: bool| {
+            let of_family = merged.iter().filter(|network| network.addr().is_ipv4() == v4);
+            let bits = |ip| Address::from(ip).bits();
+            let mut ranges: Vec<_> =
+                of_family.map(|network| (bits(network.network()), bits(network.broadcast()))).collect();
+            ranges.sort_unstable();
+            ranges
+        };
+        Self { v4: ranges(true), v6: ranges(false) }
+    }
+
+    #[inline]
+    pub fn contains(&self, address: Address) -> bool {
+        let (ranges, bits) = (if address.is_v4() { &self.v4 } else { &self.v6 }, address.bits());
+        ranges.get(ranges.partition_point(|&(_, last)| last < bits)).is_some_and(|&(first, _)| first <= bits)
+    }
+}
+
+/// Maps addresses to devices, which are told apart by the first address of their prefix.
+#[derive(Clone, Debug)]
+pub(crate) struct DeviceMap {
+    networks: Networks,
+    ipv4_prefix: u8,
+    ipv6_prefix: u8,
+}
+
+impl DeviceMap {
+    pub fn new(settings: &DeviceSettings) -> Self {
+        let DeviceSettings { ipv4_prefix, ipv6_prefix, .. } = *settings;
+        Self { networks: Networks::new(&settings.networks), ipv4_prefix, ipv6_prefix }
+    }
+
+    #[inline]
+    pub fn key(&self, address: Address) -> Option<Address> {
+        let host_bits = if address.is_v4() { 32 - self.ipv4_prefix } else { 128 - self.ipv6_prefix };
+        self.networks
+            .contains(address)
+            .then(|| Address((address.bits() >> host_bits << host_bits).to_be_bytes()))
+    }
+
+    pub fn device(&self, key: Address) -> Device {
+        let length = match key.ip() {
+            IpAddr::V4(_) => self.ipv4_prefix,
+            IpAddr::V6(_) => self.ipv6_prefix,
+        };
+        Device::Prefix(IpNet::new_assert(key.ip(), length))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(settings: &DeviceSettings, address: &str) -> Option<String> {
+        let map = DeviceMap::new(settings);
+        map.key(address.parse::<IpAddr>().unwrap().into()).map(|key| map.device(key).to_string())
+    }
+
+    #[test]
+    fn the_default_networks_end_at_their_edges() {
+        let settings = DeviceSettings::default();
+        for inside in ["10.0.0.0", "172.31.255.255", "100.127.0.1", "192.168.1.5", "fd00::1"] {
+            assert_eq!(name(&settings, inside).as_deref(), Some(inside));
+        }
+        for outside in ["9.255.255.255", "172.32.0.0", "100.128.0.0", "fe80::1", "2001:db8::1"] {
+            assert_eq!(name(&settings, outside), None);
+        }
+    }
+
+    #[test]
+    fn prefixes_group_addresses_and_families_stay_apart() {
+        let grouped = DeviceSettings { ipv4_prefix: 24, ipv6_prefix: 64, ..DeviceSettings::default() };
+        assert_eq!(name(&grouped, "10.1.2.3").as_deref(), Some("10.1.2.0/24"));
+        assert_eq!(name(&grouped, "fd00:1::9").as_deref(), Some("fd00:1::/64"));
+        let all_v6 = DeviceSettings { networks: vec!["::/0".parse().unwrap()], ..grouped };
+        assert_eq!(name(&all_v6, "10.1.2.3"), None);
+    }
+}

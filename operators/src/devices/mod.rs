@@ -1,0 +1,184 @@
+//! The device lane: [`HourWindows`] closes hours, and [`DeviceForecaster`] turns each closed hour into
+//! volumes, a threshold and forecasts.
+
+mod forecast;
+mod history;
+mod threshold;
+mod windows;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use flowseer_schemas::Hour;
+use flowseer_schemas::messages::{DeviceForecast, Gap, Threshold, Volume};
+use serde::{Deserialize, Serialize};
+
+pub use self::forecast::DeviceModels;
+use self::history::History;
+use self::threshold::Ranker;
+pub use self::windows::HourWindows;
+use crate::Result;
+use crate::device::Device;
+use crate::settings::{DeviceSettings, Settings};
+use crate::stored::{self, Changes, State};
+use crate::tally::{Counter, Tally};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub bytes: u64,
+    pub sent: bool,
+}
+
+/// All that applies at the close of one hour.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClosedHour {
+    pub hour: Hour,
+    /// The share of the hour that was observed; none for a gap.
+    pub observed: Option<f32>,
+    /// Bytes for this hour, and revisions of earlier ones.
+    pub traffic: BTreeMap<(Device, Hour), Traffic>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DeviceOutput {
+    pub origin: Hour,
+    pub volumes: Vec<Volume>,
+    pub thresholds: Vec<Threshold>,
+    pub forecasts: Vec<DeviceForecast>,
+    /// Devices that are no longer forecast.
+    pub dropped: Vec<Arc<str>>,
+    pub gap: Option<Gap>,
+    pub tally: Tally,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Position {
+    last_closed: Option<Hour>,
+    gap_since: Option<Hour>,
+}
+
+pub struct DeviceForecaster {
+    settings: DeviceSettings,
+    models: DeviceModels,
+    ranker: Ranker,
+    history: History,
+    position: Position,
+}
+
+impl DeviceForecaster {
+    pub fn new(settings: &Settings, models: DeviceModels) -> Result<Self> {
+        models.require_steps(settings.devices.steps)?;
+        Ok(Self {
+            settings: settings.devices.clone(),
+            models,
+            ranker: Ranker::new(&settings.threshold)?,
+            history: History::default(),
+            position: Position::default(),
+        })
+    }
+
+    /// Hours have to be closed one after another, gaps included.
+    pub fn close(&mut self, closed: ClosedHour) -> Result<DeviceOutput> {
+        let ClosedHour { hour, observed, mut traffic } = closed;
+        let mut output = DeviceOutput { origin: hour + 1, ..DeviceOutput::default() };
+        let context = self.models.context() as i64;
+        let leaving = self.history.last_active_in(hour - context);
+
+        self.admit(&mut traffic, &mut output.tally);
+        for ((device, volume_hour), Traffic { bytes, .. }) in &traffic {
+            self.history.add(device, *volume_hour, *bytes, *volume_hour < hour);
+            output.tally.add(Counter::VolumeBytes, *bytes);
+        }
+        // Bytes that reach back into a gap, or to before the first hour, make that hour a partial one.
+        let hours: BTreeSet<Hour> =
+            traffic.keys().map(|&(_, hour)| hour).chain(observed.map(|_| hour)).collect();
+        for new in hours {
+            if self.history.threshold(new).is_none() {
+                let observed = observed.filter(|_| new == hour).unwrap_or(0.0);
+                let bytes = self.ranker.threshold(&self.history, new, context)?;
+                output.thresholds.push(Threshold { hour: new, bytes, observed });
+                self.history.set_threshold(Threshold { hour: new, bytes, observed });
+            }
+        }
+        output.volumes.extend(
+            traffic.keys().filter_map(|(device, of)| self.history.volume(device, *of, output.origin)),
+        );
+        output.gap = self.follow_gap(hour);
+
+        let tracked_since = output.origin - context;
+        output.dropped = leaving
+            .iter()
+            .filter_map(|device| self.history.name_if_silent_since(device, tracked_since))
+            .collect();
+        output.forecasts = self.models.forecast(&self.history, output.origin, self.settings.steps)?;
+        self.position.last_closed = Some(hour);
+        self.forget_old_hours();
+        Ok(output)
+    }
+
+    /// Takes out the traffic of devices that may not be added, and counts it.
+    fn admit(&self, traffic: &mut BTreeMap<(Device, Hour), Traffic>, tally: &mut Tally) {
+        traffic.retain(|_, traffic| traffic.bytes > 0);
+        let mut newcomers = BTreeMap::<Device, Traffic>::new();
+        for ((device, _), part) in traffic.iter().filter(|((device, _), _)| !self.history.holds(device)) {
+            newcomers.entry(device.clone()).or_default().add(*part);
+        }
+        // Senders and heavy devices come first, so that a scan cannot take the last places.
+        let mut ranked: Vec<_> = newcomers.into_iter().collect();
+        ranked.sort_by_key(|(_, total)| std::cmp::Reverse((total.sent, total.bytes)));
+        let room = self.settings.max_tracked.saturating_sub(self.history.len());
+        let mut refused = BTreeSet::new();
+        for (place, (device, total)) in ranked.into_iter().enumerate() {
+            if self.settings.only_senders && !total.sent {
+                tally.add(Counter::NeverSentBytes, total.bytes);
+            } else if place >= room {
+                tally.add(Counter::OverDeviceLimitBytes, total.bytes);
+            } else {
+                continue;
+            }
+            refused.insert(device);
+        }
+        traffic.retain(|(device, _), _| !refused.contains(device));
+    }
+
+    /// Returns the gap that `hour` ends, if any.
+    fn follow_gap(&mut self, hour: Hour) -> Option<Gap> {
+        let Some(end) = self.history.first_threshold_from(self.position.gap_since.unwrap_or(hour)) else {
+            self.position.gap_since.get_or_insert(hour);
+            return None;
+        };
+        let still_missing = self.history.threshold(hour).is_none().then_some(hour);
+        let start =
+            std::mem::replace(&mut self.position.gap_since, still_missing).filter(|&start| start < end)?;
+        Some(Gap { start: start.first_second(), end: end.first_second(), stream: None })
+    }
+
+    fn forget_old_hours(&mut self) {
+        let Some(hour) = self.position.last_closed else { return };
+        let oldest_revisable = hour + 1 - i64::from(self.settings.revision_hours);
+        // A revision can give an old hour its threshold, which needs the window before that hour.
+        let oldest =
+            (hour + 1 - self.models.context() as i64).min(oldest_revisable - self.ranker.window_hours());
+        self.history.forget(oldest, oldest_revisable);
+    }
+
+    pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        changes.put("position", &self.position)?;
+        self.history.save(changes)
+    }
+
+    pub fn restore(&mut self, state: &State) -> Result<()> {
+        self.position = stored::get(state, "position")?;
+        self.history = History::restore(state)?;
+        self.forget_old_hours();
+        Ok(())
+    }
+}
+
+impl Traffic {
+    /// Stops at the largest volume that a signed 64-bit column holds.
+    pub fn add(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes).min(i64::MAX as u64);
+        self.sent |= other.sent;
+    }
+}

@@ -1,0 +1,45 @@
+//! What `aggregate` hands to a lane: one input partition's sums since the last time, and its progress.
+
+use std::sync::Arc;
+
+use flowseer_schemas::{Hour, Second};
+use serde::{Deserialize, Serialize};
+
+use crate::coverage::Evidence;
+use crate::device::Device;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub partition: u32,
+    /// How many partitions the input has; a lane waits for them all.
+    pub partitions: u32,
+    /// The partition has passed every second before this one.
+    pub passed: Option<Second>,
+    pub last_heartbeat: Option<Second>,
+    /// The partition has been quiet, and was just found to be read to its end.
+    pub idle: bool,
+    pub evidence: Evidence,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceSum {
+    /// The hour at whose close the sum applies. It is later than `hour` for a revision.
+    pub close: Hour,
+    pub hour: Hour,
+    /// None only tells that the hour had records.
+    pub device: Option<Device>,
+    pub bytes: u64,
+    pub sent: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamCounts {
+    pub stream: Arc<str>,
+    pub counts: Vec<(Second, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partial<Row> {
+    pub rows: Vec<Row>,
+    pub report: Report,
+}

@@ -1,0 +1,181 @@
+//! The settings that decide what the numbers mean. docs/settings.md explains each.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use flowseer_schemas::contract::{Definitions, MAX_STEPS};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const MINUTE: u64 = 60;
+const HOUR: u64 = 3_600;
+const MAX_STREAMS: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub flows: FlowSettings,
+    pub devices: DeviceSettings,
+    pub threshold: ThresholdSettings,
+    pub rates: RateSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FlowSettings {
+    #[serde(with = "humantime_serde")]
+    pub max_clock_skew: Duration,
+    #[serde(with = "humantime_serde")]
+    pub collector_timeout: Duration,
+}
+
+impl Default for FlowSettings {
+    fn default() -> Self {
+        Self { max_clock_skew: Duration::from_secs(5 * MINUTE), collector_timeout: Duration::from_secs(10) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DeviceSettings {
+    pub networks: Vec<IpNet>,
+    pub ipv4_prefix: u8,
+    pub ipv6_prefix: u8,
+    pub only_senders: bool,
+    pub max_tracked: usize,
+    #[serde(with = "humantime_serde")]
+    pub grace: Duration,
+    pub revision_hours: u32,
+    pub steps: usize,
+}
+
+impl Default for DeviceSettings {
+    fn default() -> Self {
+        let private = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"];
+        Self {
+            networks: private.iter().flat_map(|network| network.parse()).collect(),
+            ipv4_prefix: 32,
+            ipv6_prefix: 128,
+            only_senders: false,
+            max_tracked: 2_000_000,
+            grace: Duration::from_secs(2 * MINUTE),
+            revision_hours: 24,
+            steps: 6,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ThresholdSettings {
+    pub percentile: f64,
+    pub window_hours: u32,
+    pub rank_silent_hours: bool,
+}
+
+impl Default for ThresholdSettings {
+    fn default() -> Self {
+        Self { percentile: 90.0, window_hours: 24, rank_silent_hours: false }
+    }
+}
+
+impl ThresholdSettings {
+    pub fn definitions(&self) -> Definitions {
+        let Self { percentile, window_hours, rank_silent_hours } = *self;
+        Definitions { percentile, window_hours, rank_silent_hours }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RateClock {
+    Received,
+    Start,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RateSettings {
+    pub streams: BTreeMap<String, String>,
+    pub count_by: RateClock,
+    #[serde(with = "humantime_serde")]
+    pub grace: Duration,
+    #[serde(with = "humantime_serde")]
+    pub max_quiet: Duration,
+    pub steps: usize,
+    pub interval: f64,
+    #[serde(with = "humantime_serde")]
+    pub calibration: Duration,
+}
+
+impl Default for RateSettings {
+    fn default() -> Self {
+        let streams =
+            [("all", "incoming"), ("web", "incoming AND (src_port IN (80, 443) OR dst_port IN (80, 443))")];
+        Self {
+            streams: streams.map(|(name, predicate)| (name.to_owned(), predicate.to_owned())).into(),
+            count_by: RateClock::Received,
+            grace: Duration::ZERO,
+            max_quiet: Duration::from_secs(MINUTE),
+            steps: 5,
+            interval: 0.9,
+            calibration: Duration::from_secs(10 * MINUTE),
+        }
+    }
+}
+
+impl Settings {
+    pub fn validate(&self) -> Result<()> {
+        let Self { flows, devices, threshold, rates } = self;
+        whole_seconds("flows.max_clock_skew", flows.max_clock_skew, 1..=24 * HOUR)?;
+        whole_seconds("flows.collector_timeout", flows.collector_timeout, 1..=HOUR)?;
+        within("devices.networks", devices.networks.len(), 1..=100_000, " networks")?;
+        within("devices.ipv4_prefix", devices.ipv4_prefix, 1..=32, "")?;
+        within("devices.ipv6_prefix", devices.ipv6_prefix, 1..=128, "")?;
+        within("devices.max_tracked", devices.max_tracked, 1..=100_000_000, "")?;
+        whole_seconds("devices.grace", devices.grace, 0..=24 * HOUR)?;
+        within("devices.revision_hours", devices.revision_hours, 0..=168, "")?;
+        within("devices.steps", devices.steps, 1..=MAX_STEPS, "")?;
+        within("threshold.percentile", threshold.percentile, 1.0..=100.0, "")?;
+        within("threshold.window_hours", threshold.window_hours, 1..=744, "")?;
+        within("rates.streams", rates.streams.len(), 0..=MAX_STREAMS, " streams")?;
+        whole_seconds("rates.grace", rates.grace, 0..=2 * HOUR)?;
+        whole_seconds("rates.max_quiet", rates.max_quiet, 0..=HOUR)?;
+        within("rates.steps", rates.steps, 1..=MAX_STEPS, "")?;
+        within("rates.interval", rates.interval, 0.5..=0.999, "")?;
+        whole_seconds("rates.calibration", rates.calibration, MINUTE..=HOUR)?;
+        if rates.count_by == RateClock::Start && rates.grace.is_zero() {
+            return Err(Error::setting(
+                "rates.grace",
+                "counting by flow start needs a delay: set it to the longest time that an exporter holds a flow",
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub fn within<T: PartialOrd + std::fmt::Display>(
+    name: &str,
+    value: T,
+    range: RangeInclusive<T>,
+    unit: &str,
+) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Error::setting(name, format!("{value}{unit} is outside {} to {}{unit}", range.start(), range.end())))
+}
+
+fn whole_seconds(name: &str, value: Duration, range: RangeInclusive<u64>) -> Result<()> {
+    if value.subsec_nanos() != 0 {
+        return Err(Error::setting(name, format!("{value:?} is not a whole number of seconds")));
+    }
+    within(name, value.as_secs(), range, " s")
+}
+
+/// The length of a validated duration.
+pub(crate) fn seconds(duration: Duration) -> i64 {
+    duration.as_secs() as i64
+}

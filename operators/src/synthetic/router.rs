@@ -1,0 +1,75 @@
+//! A router's flow cache: it cuts long flows at the active timeout, and exports what is due at each flush.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use flowseer_schemas::Second;
+use rand::Rng;
+
+use super::wire::{Encoder, Protocol};
+use super::{Export, Scenario};
+use crate::flow::Flow;
+
+const INACTIVE_TIMEOUT_SECONDS: i64 = 15;
+
+pub struct Router {
+    address: IpAddr,
+    encoder: Encoder,
+    flush_seconds: i64,
+    active_timeout_millis: i64,
+    /// How far into the second its datagrams arrive.
+    delay_millis: i64,
+    due: BTreeMap<Second, Vec<Flow>>,
+}
+
+impl Router {
+    pub fn new(
+        address: IpAddr,
+        protocol: Protocol,
+        flush_seconds: u32,
+        scenario: &Scenario,
+        rng: &mut impl Rng,
+    ) -> Self {
+        let boot = scenario.start.start() - i64::from(rng.random::<u32>());
+        Self {
+            address,
+            encoder: Encoder::new(protocol, boot),
+            flush_seconds: flush_seconds.into(),
+            active_timeout_millis: i64::from(scenario.active_timeout_seconds) * Second::MILLIS,
+            delay_millis: rng.random_range(0..Second::MILLIS),
+            due: BTreeMap::new(),
+        }
+    }
+
+    pub fn carries_ipv6(&self) -> bool {
+        self.encoder.protocol != Protocol::V5
+    }
+
+    pub fn observe(&mut self, mut flow: Flow) {
+        while flow.end - flow.start > self.active_timeout_millis {
+            let (bytes, cut) = (flow.bytes.unwrap_or(0), flow.start + self.active_timeout_millis);
+            let so_far = bytes * self.active_timeout_millis as u64 / (flow.end - flow.start) as u64;
+            self.hold(cut.second() + 1, Flow { end: cut, bytes: Some(so_far), ..flow });
+            flow = Flow { start: cut, bytes: Some(bytes - so_far), ..flow };
+        }
+        self.hold(flow.end.second() + INACTIVE_TIMEOUT_SECONDS, flow);
+    }
+
+    fn hold(&mut self, expires: Second, flow: Flow) {
+        let flush = expires + (-expires.0).rem_euclid(self.flush_seconds);
+        self.due
+            .entry(flush)
+            .or_default()
+            .push(Flow { packets: flow.bytes.map(|bytes| bytes / 1_000 + 1), ..flow });
+    }
+
+    pub fn flush(&mut self, second: Second) -> Vec<Export> {
+        let flows = self.due.remove(&second).unwrap_or_default();
+        let (exporter, received) = (self.address, second.start() + self.delay_millis);
+        self.encoder
+            .encode(second, &flows)
+            .into_iter()
+            .map(|payload| Export { exporter, received, payload })
+            .collect()
+    }
+}

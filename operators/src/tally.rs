@@ -1,0 +1,85 @@
+//! What went in, and why any of it is in no output. One list feeds the log and the backtest's summary.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! counters {
+    ($($counter:ident $name:literal $meaning:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Counter {
+            $(#[doc = $meaning] #[serde(rename = $name)] $counter,)*
+        }
+
+        impl Counter {
+            pub const ALL: &[Self] = &[$(Self::$counter,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$counter => $name,)* }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$counter => $meaning,)* }
+            }
+        }
+    };
+}
+
+counters! {
+    Records "records" "flow records decoded",
+    Ipv4Bytes "ipv4_bytes" "bytes of IPv4 flows, scaled by sampling",
+    Ipv6Bytes "ipv6_bytes" "bytes of IPv6 flows, scaled by sampling",
+    BytesBetweenDevices "bytes_between_devices" "bytes from one device to another, which count for both",
+    VolumeBytes "volume_bytes" "bytes in published volumes",
+    UnmatchedIpv4Bytes "unmatched_ipv4_bytes" "IPv4 bytes with no end in devices.networks",
+    UnmatchedIpv6Bytes "unmatched_ipv6_bytes" "IPv6 bytes with no end in devices.networks",
+    AddresslessBytes "addressless_bytes" "bytes of records that name no address",
+    TooOldBytes "too_old_bytes" "bytes for an hour that can no longer be revised",
+    NeverSentBytes "never_sent_bytes" "bytes to addresses left out by devices.only_senders",
+    OverDeviceLimitBytes "over_device_limit_bytes" "bytes of new devices past devices.max_tracked",
+    ImplausibleRecords "implausible_records" "records that claim more than 70 TB",
+    ShiftedRecords "shifted_records" "records whose times were moved to fit the receive time",
+    LateRecords "late_records" "records too late for their second; their bytes still count",
+    UnplacedCounts "unplaced_counts" "a stream's records in a gap or in a second already published",
+    PredicateFailures "predicate_failures" "records on which a stream's predicate failed",
+    UndecodableMessages "undecodable_messages" "messages set aside, in whole or in part",
+    UnreadableRows "unreadable_rows" "table rows set aside",
+    SkippedPackets "skipped_packets" "captured packets that are not UDP",
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally(BTreeMap<Counter, u64>);
+
+impl Tally {
+    pub fn add(&mut self, counter: Counter, amount: u64) {
+        if amount > 0 {
+            let total = self.0.entry(counter).or_default();
+            *total = total.saturating_add(amount);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.iter().for_each(|(counter, amount)| self.add(counter, amount));
+    }
+
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.0.get(&counter).copied().unwrap_or(0)
+    }
+
+    /// The counters that are above zero.
+    pub fn iter(&self) -> impl Iterator<Item = (Counter, u64)> + '_ {
+        self.0.iter().map(|(&counter, &amount)| (counter, amount))
+    }
+
+    /// A sentence for each address family in which most bytes match no device.
+    pub fn unmatched_warnings(&self) -> Vec<String> {
+        [("IPv4", Counter::Ipv4Bytes, Counter::UnmatchedIpv4Bytes), ("IPv6", Counter::Ipv6Bytes, Counter::UnmatchedIpv6Bytes)]
+            .into_iter()
+            .filter(|&(_, all, unmatched)| self.get(unmatched) > self.get(all) / 2)
+            .map(|(family, all, unmatched)| {
+                let percent = 100.0 * self.get(unmatched) as f64 / self.get(all) as f64;
+                format!("{percent:.0}% of {family} bytes match no device: add your {family} prefixes to the setting `devices.networks`")
+            })
+            .collect()
+    }
+}
