@@ -1,0 +1,1 @@
+"""Trains flowseer's models on the series that a backtest wrote, and exports them as ONNX."""

@@ -1,0 +1,79 @@
+"""Rebuilds the models that ship inside the binary. `./just starters` runs this."""
+
+import argparse
+import logging
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .devices import train_devices
+from .lstm import CONTEXT
+from .rates import train_rates
+from .series import HourlySeries, rate_windows
+
+log = logging.getLogger("flowseer_training.starters")
+
+WEEK_21, WEEK_25 = "2024-02-26T00:00Z", "2024-03-25T00:00Z"
+CESNET = (
+    "CESNET-TimeSeries24, ip_addresses_sample, weeks 1-20; cut-offs from weeks 21-24. "
+    "J. Koumar, K. Hynek, T. Cejka, P. Siska, doi:10.5281/zenodo.13382427, CC BY 4.0"
+)
+TRAINING_SEEDS, VALIDATION_SEEDS = range(1000, 1200), range(2000, 2040)
+RATE_STEPS = 5
+
+
+def run(flowseer: Path, *arguments: object) -> None:
+    result = subprocess.run([flowseer, *map(str, arguments)], capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(result.stderr)
+
+
+def generated_windows(flowseer: Path, seed: int, scratch: Path) -> NDArray[np.float64]:
+    """Twenty minutes of one synthetic network, with its own size, time of day and exporters."""
+    rng = np.random.default_rng(seed)
+    periods = rng.choice([1, 1, 1, 2, 3, 5, 10, 15, 20, 30, 60], rng.integers(1, 4)) if seed % 2 else [1]
+    start = np.datetime64("2024-01-01T00:00:00") + rng.integers(7 * 86_400)
+    options = {
+        "seed": seed,
+        "start": f"{start}Z",
+        "duration": "20m",
+        "flows-per-second": np.exp(rng.uniform(np.log(1), np.log(1000))),
+        "flush-seconds": ",".join(map(str, periods)),
+        "out": scratch / "flows.pcap",
+    }
+    run(flowseer, "generate", *(f"--{name}={value}" for name, value in options.items()))
+    run(flowseer, "backtest", options["out"], "--only", "rates", "--out", scratch / "rates")
+    return rate_windows(scratch / "rates", CONTEXT + RATE_STEPS)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--flowseer", type=Path, required=True, help="the binary")
+    parser.add_argument("--cesnet", type=Path, required=True, help="CESNET's sample as a volumes table")
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("flowseer_training").setLevel(logging.INFO)
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        log.info("backtesting %s", args.cesnet)
+        run(args.flowseer, "backtest", args.cesnet, "--out", scratch / "cesnet")
+        series = HourlySeries.load(scratch / "cesnet")
+        train_devices(series, series.origin(WEEK_21), series.origin(WEEK_25), args.out, CESNET)
+
+        log.info("generating %d synthetic networks", len(TRAINING_SEEDS) + len(VALIDATION_SEEDS))
+        train, validation = (
+            np.concatenate([generated_windows(args.flowseer, seed, scratch) for seed in seeds])
+            for seeds in (TRAINING_SEEDS, VALIDATION_SEEDS)
+        )
+        train_rates(
+            train, validation, args.out, f"synthetic: {len(TRAINING_SEEDS)} networks from `flowseer generate`"
+        )
+
+
+if __name__ == "__main__":
+    main()
