@@ -1,0 +1,133 @@
+//! Messages as the columns of a backtest's Parquet files, in the order of their schemas.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::array::{
+    ArrayRef, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray,
+    TimestampMillisecondArray,
+};
+use arrow::datatypes::SchemaRef;
+use flowseer_schemas::Millis;
+use flowseer_schemas::messages::{DeviceForecast, Gap, Rate, RateForecast, Threshold, Volume};
+use flowseer_schemas::tables::Table;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+
+pub struct TableWriter {
+    schema: SchemaRef,
+    writer: ArrowWriter<File>,
+}
+
+impl TableWriter {
+    pub fn new(file: File, table: Table) -> Result<Self> {
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        Ok(Self {
+            schema: table.schema(),
+            writer: ArrowWriter::try_new(file, table.schema(), Some(properties))?,
+        })
+    }
+
+    pub fn write<Row>(&mut self, rows: &[Row], columns: fn(&[Row]) -> Vec<ArrayRef>) -> Result<()> {
+        if !rows.is_empty() {
+            self.writer.write(&RecordBatch::try_new(self.schema.clone(), columns(rows))?)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        Ok(self.writer.close().map(drop)?)
+    }
+}
+
+fn column<Array: arrow::array::Array + From<Vec<Value>> + 'static, Row, Value>(
+    rows: &[Row],
+    value: impl Fn(&Row) -> Value,
+) -> ArrayRef {
+    Arc::new(Array::from(rows.iter().map(value).collect()))
+}
+
+fn times<Row>(rows: &[Row], time: impl Fn(&Row) -> Millis) -> ArrayRef {
+    Arc::new(
+        TimestampMillisecondArray::from_iter_values(rows.iter().map(|row| time(row).0)).with_timezone("UTC"),
+    )
+}
+
+fn names<Row>(rows: &[Row], name: impl Fn(&Row) -> &str) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(rows.iter().map(name)))
+}
+
+/// The operators keep every count within the signed range.
+fn counts<Row>(rows: &[Row], count: impl Fn(&Row) -> u64) -> ArrayRef {
+    column::<Int64Array, _, _>(rows, |row| count(row) as i64)
+}
+
+pub fn volumes(rows: &[&Volume]) -> Vec<ArrayRef> {
+    vec![
+        times(rows, |row| row.hour.start()),
+        names(rows, |row| &row.device),
+        counts(rows, |row| row.bytes),
+        counts(rows, |row| row.bytes_at_close),
+        column::<BooleanArray, _, _>(rows, |row| row.elephant),
+        column::<BooleanArray, _, _>(rows, |row| row.partial),
+    ]
+}
+
+pub fn revisions(rows: &[&Volume]) -> Vec<ArrayRef> {
+    vec![
+        times(rows, |row| row.hour.start()),
+        names(rows, |row| &row.device),
+        times(rows, |row| row.as_of.start()),
+        counts(rows, |row| row.bytes),
+    ]
+}
+
+pub fn thresholds(rows: &[Threshold]) -> Vec<ArrayRef> {
+    vec![
+        times(rows, |row| row.hour.start()),
+        counts(rows, |row| row.bytes),
+        column::<Float32Array, _, _>(rows, |row| row.observed),
+    ]
+}
+
+pub fn device_forecasts(forecasts: &[DeviceForecast]) -> Vec<ArrayRef> {
+    let rows: &Vec<_> = &forecasts
+        .iter()
+        .flat_map(|forecast| forecast.steps.iter().map(move |step| (forecast, step)))
+        .collect();
+    vec![
+        times(rows, |(forecast, _)| forecast.origin.start()),
+        names(rows, |(forecast, _)| &forecast.device),
+        column::<Int32Array, _, _>(rows, |(_, step)| i32::from(step.step)),
+        column::<Float32Array, _, _>(rows, |(_, step)| step.p_active),
+        column::<Float32Array, _, _>(rows, |(_, step)| step.p_elephant),
+        column::<BooleanArray, _, _>(rows, |(_, step)| step.active),
+        column::<BooleanArray, _, _>(rows, |(_, step)| step.elephant),
+    ]
+}
+
+pub fn rates(rows: &[Rate]) -> Vec<ArrayRef> {
+    vec![times(rows, |row| row.second.start()), names(rows, |row| &row.stream), counts(rows, |row| row.flows)]
+}
+
+pub fn rate_forecasts(forecasts: &[RateForecast]) -> Vec<ArrayRef> {
+    let rows: &Vec<_> = &forecasts
+        .iter()
+        .flat_map(|forecast| forecast.steps.iter().map(move |step| (forecast, step)))
+        .collect();
+    vec![
+        times(rows, |(forecast, _)| forecast.origin.start()),
+        names(rows, |(forecast, _)| &forecast.stream),
+        column::<Int32Array, _, _>(rows, |(_, step)| i32::from(step.step)),
+        column::<Float64Array, _, _>(rows, |(_, step)| step.flows),
+        column::<Float64Array, _, _>(rows, |(_, step)| step.low),
+        column::<Float64Array, _, _>(rows, |(_, step)| step.high),
+    ]
+}
+
+pub fn gaps(rows: &[Gap]) -> Vec<ArrayRef> {
+    let streams: StringArray = rows.iter().map(|row| row.stream.as_deref()).collect();
+    vec![times(rows, |row| row.start.start()), times(rows, |row| row.end.start()), Arc::new(streams)]
+}

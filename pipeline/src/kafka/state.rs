@@ -1,0 +1,80 @@
+//! A role's state in a compacted topic. An entry of any size is cut into messages that a broker accepts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use flowseer_operators::stored::{Changes, State};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaResult;
+use rdkafka::{Message, Offset};
+
+use super::producer::{Record, Sender};
+use super::{Cluster, REQUEST_TIMEOUT, timed_out};
+
+const CHUNK_BYTES: usize = 512 * 1024;
+/// Longer than a transaction can stay open, with the broker's delay in noticing.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(45);
+
+pub struct StateTopic {
+    name: String,
+    /// How many messages each entry has now, so that those it no longer needs get tombstones.
+    chunks: HashMap<String, usize>,
+}
+
+impl StateTopic {
+    pub fn load(cluster: &Cluster, name: String) -> Result<(Self, State)> {
+        wait_for_open_transactions(cluster, &name)?;
+        let mut pieces = BTreeMap::<(String, usize), Vec<u8>>::new();
+        cluster.read_to_end(&name, &[(0, Offset::Beginning)], |message| {
+            let key = message.key().and_then(|key| str::from_utf8(key).ok()?.rsplit_once('#'));
+            let key = key.and_then(|(entry, index)| Some((entry.to_owned(), index.parse().ok()?)));
+            let key = key.with_context(|| {
+                format!("{name} holds a message that is not flowseer's, at offset {}", message.offset())
+            })?;
+            match message.payload() {
+                Some(piece) => pieces.insert(key, piece.to_vec()),
+                None => pieces.remove(&key),
+            };
+            Ok(())
+        })?;
+        let (mut state, mut chunks) = (State::new(), HashMap::new());
+        for ((entry, index), piece) in pieces {
+            chunks.insert(entry.clone(), index + 1);
+            state.entry(entry).or_default().extend(piece);
+        }
+        Ok((Self { name, chunks }, state))
+    }
+
+    pub fn write(&mut self, sender: &Sender, changes: Changes) -> KafkaResult<()> {
+        for (entry, value) in changes.0 {
+            let pieces: Vec<&[u8]> = value.as_deref().unwrap_or_default().chunks(CHUNK_BYTES).collect();
+            let before = self.chunks.remove(&entry).unwrap_or(0);
+            for index in 0..before.max(pieces.len()) {
+                let key = format!("{entry}#{index}");
+                sender.send(Record {
+                    payload: pieces.get(index).copied(),
+                    ..Record::to(&self.name).key(key.as_bytes())
+                })?;
+            }
+            if !pieces.is_empty() {
+                self.chunks.insert(entry, pieces.len());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A reader stops at the oldest open transaction, and would miss what was committed behind it.
+fn wait_for_open_transactions(cluster: &Cluster, topic: &str) -> KafkaResult<()> {
+    let client = |isolation| cluster.client().set("isolation.level", isolation).create::<BaseConsumer>();
+    let (_, written) = client("read_uncommitted")?.fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?;
+    let (stable, started) = (client("read_committed")?, Instant::now());
+    while stable.fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?.1 < written {
+        if started.elapsed() > SETTLE_TIMEOUT {
+            return Err(timed_out());
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}

@@ -1,0 +1,212 @@
+//! The `aggregate` role: from the flows topic to partial sums for the lanes, and to dead letters.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
+use flowseer_operators::partial::{Partial, Report, StreamCounts};
+use flowseer_operators::settings::Settings;
+use flowseer_operators::stored::{self, Changes, State};
+use flowseer_operators::tally::Counter;
+use flowseer_schemas::topics::Topic;
+use flowseer_schemas::{Hour, Second};
+use rdkafka::Message;
+use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
+use serde::Serialize;
+use tracing::warn;
+
+use crate::kafka::flows::Raw;
+use crate::kafka::worker::{Input, Outbox, Outgoing, Role, Wiring, Work};
+
+/// At under 60 bytes a row, a message stays below a broker's default limit.
+const ROWS_PER_MESSAGE: usize = 12_000;
+const MAX_DEAD_LETTER_BYTES: usize = 900_000;
+const MAX_DEAD_LETTER_KEY_BYTES: usize = 1_024;
+/// A partition this far ahead of the slowest is paused, since the lanes would have to hold its sums.
+const MAX_LEAD_SECONDS: i64 = 6 * Hour::SECONDS;
+const IDLE_REPORT_INTERVAL: Duration = Duration::from_millis(500);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+struct Watch {
+    /// When the partition counts as quiet, unless a message comes first.
+    quiet_at: Instant,
+    reported: Option<Second>,
+    idle: bool,
+    paused: bool,
+}
+
+pub struct AggregateRole {
+    aggregator: Aggregator,
+    max_skew_millis: i64,
+    idle_after: Duration,
+    partitions: BTreeMap<u32, Watch>,
+    last_warning: Option<Instant>,
+}
+
+impl AggregateRole {
+    pub fn new(settings: &Settings, idle_after: Duration) -> Result<Self> {
+        Ok(Self {
+            aggregator: Aggregator::new(settings, Lanes::BOTH)?,
+            max_skew_millis: settings.flows.max_clock_skew.as_millis() as i64,
+            idle_after,
+            partitions: BTreeMap::new(),
+            last_warning: None,
+        })
+    }
+
+    fn set_aside(&mut self, message: &BorrowedMessage<'_>, reason: &str, outbox: &mut Outbox) {
+        let source = format!("{}/{}/{}", message.topic(), message.partition(), message.offset());
+        if self.last_warning.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
+            warn!("{source} goes to the dead-letter topic: {reason}");
+            self.last_warning = Some(Instant::now());
+        }
+        let headers = [("reason", reason), ("source", &source)];
+        let start_of =
+            |bytes: Option<&[u8]>, limit: usize| bytes.map(|bytes| bytes[..bytes.len().min(limit)].to_vec());
+        outbox.tally.add(Counter::UndecodableMessages, 1);
+        outbox.messages.push(Outgoing {
+            topic: Topic::DeadLetters,
+            key: start_of(message.key(), MAX_DEAD_LETTER_KEY_BYTES),
+            value: start_of(message.payload(), MAX_DEAD_LETTER_BYTES),
+            headers: Some(headers.iter().fold(OwnedHeaders::new(), |all, &(key, value)| {
+                all.insert(Header { key, value: Some(value) })
+            })),
+        });
+    }
+
+    fn pause_leaders(&mut self, input: &Input<'_>) -> Result<()> {
+        let busy = self.partitions.iter().filter(|(_, watch)| !watch.idle);
+        let slowest = busy.filter_map(|(&partition, _)| self.aggregator.passed(partition)).min();
+        for (&partition, watch) in &mut self.partitions {
+            let lead =
+                self.aggregator.passed(partition).zip(slowest).map_or(0, |(own, slowest)| own - slowest);
+            // Resuming fetches anew, so it waits until there is room for more than a few messages.
+            let paused = lead > if watch.paused { MAX_LEAD_SECONDS / 2 } else { MAX_LEAD_SECONDS };
+            if std::mem::replace(&mut watch.paused, paused) != paused {
+                input.set_paused(partition, paused)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Role for AggregateRole {
+    fn wiring(&self) -> Wiring {
+        let outputs = &[Topic::DeviceSums, Topic::RateCounts, Topic::DeadLetters];
+        Wiring {
+            name: "aggregate",
+            input: Topic::Flows,
+            state: Topic::AggregateState,
+            outputs,
+            lingers: true,
+        }
+    }
+
+    fn restore(&mut self, state: &State, partitions: &[u32]) -> Result<()> {
+        let watch = || Watch {
+            quiet_at: Instant::now() + self.idle_after,
+            reported: None,
+            idle: false,
+            paused: false,
+        };
+        self.partitions = partitions.iter().map(|&partition| (partition, watch())).collect();
+        Ok(self.aggregator.restore(state, partitions)?)
+    }
+
+    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
+        let partition = message.partition() as u32;
+        let before = self.aggregator.passed(partition);
+        let outcome = match Raw::parse(message, self.max_skew_millis) {
+            Ok(Raw::Datagram(datagram)) => {
+                self.aggregator.datagram(partition, datagram)?.map_err(|fault| fault.to_string())
+            }
+            Ok(Raw::Heartbeat(heartbeat)) => {
+                self.aggregator.heartbeat(partition, &heartbeat).map_err(|fault| fault.to_string())
+            }
+            Err(reason) => Err(reason),
+        };
+        if let Err(reason) = outcome {
+            self.set_aside(message, &reason, outbox);
+        }
+        // A partition that gets nothing but rubbish is quiet too.
+        if let Some(watch) =
+            self.partitions.get_mut(&partition).filter(|_| self.aggregator.passed(partition) != before)
+        {
+            (watch.quiet_at, watch.idle) = (Instant::now() + self.idle_after, false);
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
+        let partitions = input.partition_count()?;
+        for (&partition, watch) in &mut self.partitions {
+            let Gathered { sums, counts, mut report, tally } =
+                self.aggregator.drain(partition, partitions)?;
+            outbox.tally.merge(&tally);
+            if Instant::now() > watch.quiet_at {
+                report.idle = input.is_read_to_end(partition)?;
+                (watch.quiet_at, watch.idle) = (Instant::now() + IDLE_REPORT_INTERVAL, report.idle);
+            }
+            let moved = std::mem::replace(&mut watch.reported, report.passed) != report.passed;
+            let has_news = moved || report.idle || report.evidence != Default::default();
+            if has_news || !sums.is_empty() {
+                send(
+                    Topic::DeviceSums,
+                    sums.chunks(ROWS_PER_MESSAGE).map(<[_]>::to_vec).collect(),
+                    &report,
+                    outbox,
+                )?;
+            }
+            if has_news || !counts.is_empty() {
+                send(Topic::RateCounts, pack_counts(counts), &report, outbox)?;
+            }
+        }
+        self.pause_leaders(input)?;
+        Ok(Work::Done)
+    }
+
+    fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        Ok(self.partitions.keys().try_for_each(|&partition| self.aggregator.save(partition, changes))?)
+    }
+}
+
+/// Groups counts into messages of at most [`ROWS_PER_MESSAGE`] seconds.
+fn pack_counts(streams: Vec<StreamCounts>) -> Vec<Vec<StreamCounts>> {
+    let (mut messages, mut room) = (Vec::<Vec<_>>::new(), 0);
+    for StreamCounts { stream, counts } in streams {
+        for counts in counts.chunks(ROWS_PER_MESSAGE) {
+            if counts.len() > room {
+                messages.push(Vec::new());
+                room = ROWS_PER_MESSAGE;
+            }
+            room -= counts.len();
+            messages
+                .last_mut()
+                .into_iter()
+                .for_each(|rows| rows.push(StreamCounts { stream: stream.clone(), counts: counts.to_vec() }));
+        }
+    }
+    messages
+}
+
+/// Only the last message carries the progress, so no window closes before all its rows are in.
+fn send<Row: Serialize>(
+    topic: Topic,
+    mut messages: Vec<Vec<Row>>,
+    report: &Report,
+    outbox: &mut Outbox,
+) -> Result<()> {
+    let last = Partial { rows: messages.pop().unwrap_or_default(), report: report.clone() };
+    let no_news =
+        || Report { partition: report.partition, partitions: report.partitions, ..Report::default() };
+    for partial in messages.into_iter().map(|rows| Partial { rows, report: no_news() }).chain([last]) {
+        outbox.messages.push(Outgoing {
+            topic,
+            key: None,
+            value: Some(stored::encode(&partial)?),
+            headers: None,
+        });
+    }
+    Ok(())
+}

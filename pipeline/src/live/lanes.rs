@@ -1,0 +1,139 @@
+//! The `devices` and `rates` roles: from partial sums to the output topics.
+
+use anyhow::{Context, Result};
+use flowseer_operators::devices::{DeviceForecaster, HourWindows};
+use flowseer_operators::partial::Partial;
+use flowseer_operators::rates::{RateForecaster, SecondWindows};
+use flowseer_operators::settings::Settings;
+use flowseer_operators::stored::{self, Changes, State};
+use flowseer_schemas::topics::Topic;
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::kafka::worker::{Input, Outbox, Outgoing, Role, Wiring, Work};
+
+/// A backlog is committed in transactions of about this many messages; one hour is never divided.
+const MESSAGES_PER_TRANSACTION: usize = 20_000;
+
+fn partial<Row: DeserializeOwned>(message: &BorrowedMessage<'_>) -> Result<Partial<Row>> {
+    stored::decode(message.payload().unwrap_or_default())
+        .with_context(|| format!("{}, offset {}", message.topic(), message.offset()))
+}
+
+fn publish<T: Serialize>(
+    outbox: &mut Outbox,
+    topic: Topic,
+    messages: &[T],
+    key: impl Fn(&T) -> Option<&str>,
+) -> Result<()> {
+    for message in messages {
+        let (key, value) = (key(message).map(Vec::from), Some(serde_json::to_vec(message)?));
+        outbox.messages.push(Outgoing { topic, key, value, headers: None });
+    }
+    Ok(())
+}
+
+pub struct DeviceRole {
+    windows: HourWindows,
+    forecaster: DeviceForecaster,
+}
+
+impl DeviceRole {
+    pub fn new(settings: &Settings, forecaster: DeviceForecaster) -> Self {
+        Self { windows: HourWindows::new(&settings.devices), forecaster }
+    }
+}
+
+impl Role for DeviceRole {
+    fn wiring(&self) -> Wiring {
+        let outputs = &[Topic::Volumes, Topic::Thresholds, Topic::DeviceForecasts, Topic::Gaps];
+        Wiring {
+            name: "devices",
+            input: Topic::DeviceSums,
+            state: Topic::DeviceState,
+            outputs,
+            lingers: false,
+        }
+    }
+
+    fn restore(&mut self, state: &State, _: &[u32]) -> Result<()> {
+        self.windows.restore(state)?;
+        Ok(self.forecaster.restore(state)?)
+    }
+
+    fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
+        self.windows.accept(partial(message)?);
+        Ok(())
+    }
+
+    fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
+        while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
+            let Some(closed) = self.windows.close_next() else { return Ok(Work::Done) };
+            let output = self.forecaster.close(closed)?;
+            publish(outbox, Topic::Volumes, &output.volumes, |volume| Some(&volume.device))?;
+            publish(outbox, Topic::Thresholds, &output.thresholds, |_| None)?;
+            publish(outbox, Topic::DeviceForecasts, &output.forecasts, |forecast| Some(&forecast.device))?;
+            publish(outbox, Topic::Gaps, output.gap.as_slice(), |_| None)?;
+            let tombstone = |device: &[u8]| Outgoing {
+                topic: Topic::DeviceForecasts,
+                key: Some(device.to_vec()),
+                value: None,
+                headers: None,
+            };
+            outbox.messages.extend(output.dropped.iter().map(|device| tombstone(device.as_bytes())));
+            outbox.tally.merge(&output.tally);
+        }
+        Ok(Work::More)
+    }
+
+    fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        self.windows.save(changes)?;
+        Ok(self.forecaster.save(changes)?)
+    }
+}
+
+pub struct RateRole {
+    windows: SecondWindows,
+    forecaster: RateForecaster,
+}
+
+impl RateRole {
+    pub fn new(settings: &Settings, forecaster: RateForecaster) -> Self {
+        Self { windows: SecondWindows::new(&settings.rates), forecaster }
+    }
+}
+
+impl Role for RateRole {
+    fn wiring(&self) -> Wiring {
+        let outputs = &[Topic::Rates, Topic::RateForecasts, Topic::Gaps];
+        Wiring { name: "rates", input: Topic::RateCounts, state: Topic::RateState, outputs, lingers: false }
+    }
+
+    fn restore(&mut self, state: &State, _: &[u32]) -> Result<()> {
+        self.windows.restore(state)?;
+        Ok(self.forecaster.restore(state)?)
+    }
+
+    fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
+        self.windows.accept(partial(message)?);
+        Ok(())
+    }
+
+    fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
+        while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
+            let Some(rates) = self.windows.close_next(&mut outbox.tally) else { return Ok(Work::Done) };
+            let output = self.forecaster.observe(rates)?;
+            publish(outbox, Topic::Rates, &output.rates, |rate| Some(&rate.stream))?;
+            publish(outbox, Topic::RateForecasts, &output.forecasts, |forecast| Some(&forecast.stream))?;
+            publish(outbox, Topic::Gaps, &output.gaps, |gap| gap.stream.as_deref())?;
+        }
+        Ok(Work::More)
+    }
+
+    fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        self.windows.save(changes)?;
+        Ok(self.forecaster.save(changes)?)
+    }
+}

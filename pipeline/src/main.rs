@@ -1,0 +1,70 @@
+//! The `flowseer` command: settings, Kafka and files around the operators.
+
+mod backtest;
+mod clock;
+mod config;
+mod files;
+mod generate;
+mod kafka;
+mod live;
+mod models;
+mod produce;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::Config;
+
+/// Forecasts device activity, elephants and flow rates from NetFlow in Kafka.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// Settings in TOML; FLOWSEER_SECTION__KEY variables override them
+    #[arg(long, global = true, env = "FLOWSEER_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the live pipeline, from the flows topic to the forecast topics
+    Run(live::Args),
+    /// Put recorded flows into the flows topic
+    Produce(produce::Args),
+    /// Make seeded synthetic traffic, as a pcap or in the flows topic
+    Generate(generate::Args),
+    /// Replay files through the pipeline, with no broker, and score the forecasts
+    Backtest(backtest::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // The Kafka clients' failures are reported where they matter, with their cause.
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("flowseer=info"));
+    let colours = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(colours)
+        .with_target(false)
+        .init();
+
+    let result = Config::load(cli.config.as_deref()).and_then(|config| match cli.command {
+        Command::Run(args) => live::run(&args, &config),
+        Command::Produce(args) => produce::run(&args, &config),
+        Command::Generate(args) => generate::run(&args, &config),
+        Command::Backtest(args) => backtest::run(&args, &config),
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
