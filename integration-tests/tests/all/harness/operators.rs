@@ -1,0 +1,139 @@
+//! The operators under a driver that a test controls step by step, with the real starter models.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
+use flowseer_operators::devices::{DeviceForecaster, DeviceModels, HourWindows};
+use flowseer_operators::inference::{Model, Provider, Runtime};
+use flowseer_operators::netflow::Datagram;
+use flowseer_operators::partial::Partial;
+use flowseer_operators::rates::{RateForecaster, SecondWindows};
+use flowseer_operators::settings::Settings;
+use flowseer_operators::stored::{Changes, State};
+use flowseer_operators::synthetic::Export;
+use flowseer_operators::tally::Tally;
+use flowseer_schemas::Hour;
+use flowseer_schemas::contract::Task;
+use flowseer_schemas::raw::Heartbeat;
+
+use super::outputs::Outputs;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let library = std::env::var("ORT_DYLIB_PATH").expect("run this through ./just");
+    Runtime::load(Path::new(&library), Provider::Cpu).unwrap()
+});
+
+fn model(task: Task) -> Model {
+    let onnx = std::fs::read(super::repository().join("pipeline/models").join(task.file_name())).unwrap();
+    Model::load(&RUNTIME, &onnx, task, "starter").unwrap()
+}
+
+#[derive(Clone, Debug)]
+pub enum Message {
+    Datagram(Export),
+    Heartbeat(Heartbeat),
+}
+
+pub struct Pipeline {
+    partitions: u32,
+    aggregator: Aggregator,
+    hours: HourWindows,
+    devices: DeviceForecaster,
+    seconds: SecondWindows,
+    rates: RateForecaster,
+    states: [State; 3],
+    pub outputs: Outputs,
+    pub dropped: Vec<(Hour, Arc<str>)>,
+    pub tally: Tally,
+}
+
+impl Pipeline {
+    pub fn new(settings: &Settings, partitions: u32) -> Self {
+        let models = DeviceModels { active: model(Task::Active), elephant: model(Task::Elephant) };
+        Self {
+            partitions,
+            aggregator: Aggregator::new(settings, Lanes::BOTH).unwrap(),
+            hours: HourWindows::new(&settings.devices),
+            devices: DeviceForecaster::new(settings, models).unwrap(),
+            seconds: SecondWindows::new(&settings.rates),
+            rates: RateForecaster::new(&settings.rates, model(Task::Rates)).unwrap(),
+            states: Default::default(),
+            outputs: Outputs::default(),
+            dropped: Vec::new(),
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn feed(&mut self, partition: u32, message: &Message) {
+        match message {
+            Message::Datagram(Export { exporter, received, payload }) => {
+                let datagram = Datagram { exporter: (*exporter).into(), received: *received, payload };
+                self.aggregator.datagram(partition, datagram).unwrap().unwrap();
+            }
+            Message::Heartbeat(heartbeat) => self.aggregator.heartbeat(partition, heartbeat).unwrap(),
+        }
+    }
+
+    /// Hands a partition's sums to the lanes, closes what can be closed, and saves all state.
+    pub fn commit(&mut self, partition: u32) {
+        let Gathered { sums, counts, report, tally } =
+            self.aggregator.drain(partition, self.partitions).unwrap();
+        self.tally.merge(&tally);
+        self.hours.accept(Partial { rows: sums, report: report.clone() });
+        self.seconds.accept(Partial { rows: counts, report });
+        self.close(false);
+
+        let [mut aggregate, mut devices, mut rates] = <[Changes; 3]>::default();
+        self.aggregator.save(partition, &mut aggregate).unwrap();
+        self.hours.save(&mut devices).and_then(|()| self.devices.save(&mut devices)).unwrap();
+        self.seconds.save(&mut rates).and_then(|()| self.rates.save(&mut rates)).unwrap();
+        [aggregate, devices, rates]
+            .into_iter()
+            .zip(&mut self.states)
+            .for_each(|(changes, state)| changes.apply_to(state));
+    }
+
+    pub fn commit_all(&mut self) {
+        (0..self.partitions).for_each(|partition| self.commit(partition));
+    }
+
+    /// Carries on from the saved state alone.
+    pub fn restart(&mut self) {
+        self.commit_all();
+        let [aggregate, devices, rates] = &self.states;
+        self.aggregator.restore(aggregate, &Vec::from_iter(0..self.partitions)).unwrap();
+        self.hours.restore(devices).and_then(|()| self.devices.restore(devices)).unwrap();
+        self.seconds.restore(rates).and_then(|()| self.rates.restore(rates)).unwrap();
+    }
+
+    /// As at the end of a backtest.
+    pub fn finish(mut self) -> Self {
+        self.commit_all();
+        self.close(true);
+        self
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.states.iter().flat_map(State::values).map(Vec::len).sum()
+    }
+
+    fn close(&mut self, at_end: bool) {
+        while let Some(closed) = if at_end { self.hours.drain_next() } else { self.hours.close_next() } {
+            let output = self.devices.close(closed).unwrap();
+            self.outputs.volumes.extend(output.volumes);
+            self.outputs.thresholds.extend(output.thresholds);
+            self.outputs.device_forecasts.extend(output.forecasts);
+            self.outputs.gaps.extend(output.gap);
+            self.dropped.extend(output.dropped.into_iter().map(|device| (output.origin, device)));
+            self.tally.merge(&output.tally);
+        }
+        let next = if at_end { SecondWindows::drain_next } else { SecondWindows::close_next };
+        while let Some(rates) = next(&mut self.seconds, &mut self.tally) {
+            let output = self.rates.observe(rates).unwrap();
+            self.outputs.rates.extend(output.rates);
+            self.outputs.rate_forecasts.extend(output.forecasts);
+            self.outputs.gaps.extend(output.gaps);
+        }
+    }
+}

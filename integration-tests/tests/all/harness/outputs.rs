@@ -1,0 +1,242 @@
+use std::fmt::Debug;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Float32Type, Float64Type, Int32Type, Int64Type, TimestampMillisecondType};
+use flowseer_schemas::messages::*;
+use flowseer_schemas::tables::Table;
+use flowseer_schemas::{Hour, Millis, Second};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+const TOLERANCE: f64 = 1e-5;
+
+/// Everything published, whether it was read from topics, from a folder or from the operators.
+#[derive(Clone, Debug, Default)]
+pub struct Outputs {
+    pub volumes: Vec<Volume>,
+    pub thresholds: Vec<Threshold>,
+    pub device_forecasts: Vec<DeviceForecast>,
+    pub rates: Vec<Rate>,
+    pub rate_forecasts: Vec<RateForecast>,
+    pub gaps: Vec<Gap>,
+}
+
+struct Row<'a>(&'a RecordBatch, usize);
+
+impl Row<'_> {
+    fn time(&self, name: &str) -> Millis {
+        Millis(self.0[name].as_primitive::<TimestampMillisecondType>().value(self.1))
+    }
+    fn text(&self, name: &str) -> Arc<str> {
+        self.0[name].as_string::<i32>().value(self.1).into()
+    }
+    fn count(&self, name: &str) -> u64 {
+        self.0[name].as_primitive::<Int64Type>().value(self.1) as u64
+    }
+    fn step(&self) -> u16 {
+        self.0["step"].as_primitive::<Int32Type>().value(self.1) as u16
+    }
+    fn share(&self, name: &str) -> f32 {
+        self.0[name].as_primitive::<Float32Type>().value(self.1)
+    }
+    fn real(&self, name: &str) -> f64 {
+        self.0[name].as_primitive::<Float64Type>().value(self.1)
+    }
+    fn flag(&self, name: &str) -> bool {
+        self.0[name].as_boolean().value(self.1)
+    }
+}
+
+fn each_row(folder: &Path, table: Table, mut visit: impl FnMut(Row<'_>)) {
+    let Ok(file) = File::open(folder.join(table.file_name())) else { return };
+    for batch in ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap().map(Result::unwrap)
+    {
+        (0..batch.num_rows()).for_each(|row| visit(Row(&batch, row)));
+    }
+}
+
+#[track_caller]
+fn assert_same<T: Debug>(what: &str, left: &[T], right: &[T], same: impl Fn(&T, &T) -> bool) {
+    if let Some((left, right)) = left.iter().zip(right).find(|(left, right)| !same(left, right)) {
+        panic!("{what} differ:\n{left:?}\n{right:?}");
+    }
+    assert_eq!(left.len(), right.len(), "the numbers of {what} differ");
+}
+
+fn close(left: impl Into<f64>, right: impl Into<f64>) -> bool {
+    (left.into() - right.into()).abs() <= TOLERANCE
+}
+
+impl Outputs {
+    /// The messages that a backtest's folder stands for. It does not name the models.
+    pub fn of_backtest(folder: &Path) -> Self {
+        let mut all = Self::default();
+        each_row(folder, Table::Thresholds, |row| {
+            all.thresholds.push(Threshold {
+                hour: row.time("hour").hour(),
+                bytes: row.count("bytes"),
+                observed: row.share("observed"),
+            });
+        });
+        let threshold = |hour| all.thresholds.iter().find(|threshold| threshold.hour == hour).unwrap().bytes;
+        let mut last = std::collections::HashMap::new();
+        each_row(folder, Table::Volumes, |row| {
+            let (hour, device, bytes_at_close) =
+                (row.time("hour").hour(), row.text("device"), row.count("bytes_at_close"));
+            let (bytes, elephant, partial) = (row.count("bytes"), row.flag("elephant"), row.flag("partial"));
+            assert_eq!(elephant, bytes > threshold(hour));
+            let volume = Volume {
+                hour,
+                device: device.clone(),
+                bytes,
+                bytes_at_close,
+                elephant,
+                partial,
+                as_of: hour + 1,
+            };
+            if bytes_at_close > 0 {
+                all.volumes.push(Volume {
+                    bytes: bytes_at_close,
+                    elephant: bytes_at_close > threshold(hour),
+                    ..volume.clone()
+                });
+            }
+            last.insert((hour, device), (volume, bytes_at_close));
+        });
+        each_row(folder, Table::Revisions, |row| {
+            let (hour, bytes) = (row.time("hour").hour(), row.count("bytes"));
+            let (volume, newest) = last.get_mut(&(hour, row.text("device"))).unwrap();
+            all.volumes.push(Volume {
+                bytes,
+                elephant: bytes > threshold(hour),
+                as_of: row.time("as_of").hour(),
+                ..volume.clone()
+            });
+            *newest = bytes;
+        });
+        assert!(
+            last.values().all(|(volume, newest)| volume.bytes == *newest),
+            "volumes.parquet holds the last revision"
+        );
+
+        each_row(folder, Table::DeviceForecasts, |row| {
+            let (origin, step) = (row.time("origin").hour(), row.step());
+            if step == 1 {
+                let (active_model, elephant_model) = Default::default();
+                all.device_forecasts.push(DeviceForecast {
+                    origin,
+                    device: row.text("device"),
+                    active_model,
+                    elephant_model,
+                    valid_until: origin,
+                    steps: vec![],
+                });
+            }
+            let forecast = all.device_forecasts.last_mut().unwrap();
+            let (p_active, p_elephant) = (row.share("p_active"), row.share("p_elephant"));
+            forecast.steps.push(DeviceStep {
+                step,
+                p_active,
+                p_elephant,
+                active: row.flag("active"),
+                elephant: row.flag("elephant"),
+            });
+            forecast.valid_until = origin + step.into();
+        });
+        each_row(folder, Table::Rates, |row| {
+            all.rates.push(Rate {
+                second: row.time("second").second(),
+                stream: row.text("stream"),
+                flows: row.count("flows"),
+            });
+        });
+        each_row(folder, Table::RateForecasts, |row| {
+            let (origin, step) = (row.time("origin").second(), row.step());
+            if step == 1 {
+                all.rate_forecasts.push(RateForecast {
+                    origin,
+                    stream: row.text("stream"),
+                    model: Arc::default(),
+                    valid_until: origin,
+                    steps: vec![],
+                });
+            }
+            let forecast = all.rate_forecasts.last_mut().unwrap();
+            forecast.steps.push(RateStep {
+                step,
+                flows: row.real("flows"),
+                low: row.real("low"),
+                high: row.real("high"),
+            });
+            forecast.valid_until = origin + step.into();
+        });
+        each_row(folder, Table::Gaps, |row| {
+            let stream = Some(row.text("stream")).filter(|stream| !stream.is_empty());
+            all.gaps.push(Gap { start: row.time("start").second(), end: row.time("end").second(), stream });
+        });
+        all
+    }
+
+    /// What can be closed once every partition has reached `received`, with the default graces.
+    pub fn closed_by(mut self, received: Second) -> Self {
+        let origin: Hour = (received - 120).hour();
+        self.volumes.retain(|volume| volume.as_of <= origin);
+        self.thresholds.retain(|threshold| threshold.hour < origin);
+        self.device_forecasts.retain(|forecast| forecast.origin <= origin);
+        self.rates.retain(|rate| rate.second < received);
+        self.rate_forecasts.retain(|forecast| forecast.origin <= received);
+        self.gaps.retain(|gap| gap.end < if gap.stream.is_some() { received } else { origin.first_second() });
+        self
+    }
+
+    fn sorted(mut self) -> Self {
+        self.volumes.sort_by(|a, b| (a.as_of, a.hour, &a.device).cmp(&(b.as_of, b.hour, &b.device)));
+        self.thresholds.sort_by_key(|threshold| threshold.hour);
+        self.device_forecasts.sort_by(|a, b| (a.origin, &a.device).cmp(&(b.origin, &b.device)));
+        self.rates.sort_by(|a, b| (a.second, &a.stream).cmp(&(b.second, &b.stream)));
+        self.rate_forecasts.sort_by(|a, b| (a.origin, &a.stream).cmp(&(b.origin, &b.stream)));
+        self.gaps.sort_by(|a, b| (a.start, &a.stream).cmp(&(b.start, &b.stream)));
+        self
+    }
+
+    /// Nothing missing, nothing twice, counts equal, and model outputs within 1e-5.
+    #[track_caller]
+    pub fn assert_equals(self, other: Self) {
+        let (left, right) = (self.sorted(), other.sorted());
+        assert_same("volumes", &left.volumes, &right.volumes, PartialEq::eq);
+        assert_same("thresholds", &left.thresholds, &right.thresholds, PartialEq::eq);
+        assert_same("rates", &left.rates, &right.rates, PartialEq::eq);
+        assert_same("gaps", &left.gaps, &right.gaps, PartialEq::eq);
+        assert_same("device forecasts", &left.device_forecasts, &right.device_forecasts, |a, b| {
+            (a.origin, &a.device, a.valid_until, a.steps.len())
+                == (b.origin, &b.device, b.valid_until, b.steps.len())
+                && a.steps.iter().zip(&b.steps).all(|(a, b)| {
+                    close(a.p_active, b.p_active)
+                        && close(a.p_elephant, b.p_elephant)
+                        && (a.active, a.elephant) == (b.active, b.elephant)
+                })
+        });
+        assert_same("rate forecasts", &left.rate_forecasts, &right.rate_forecasts, |a, b| {
+            (a.origin, &a.stream, a.valid_until, a.steps.len())
+                == (b.origin, &b.stream, b.valid_until, b.steps.len())
+                && a.steps
+                    .iter()
+                    .zip(&b.steps)
+                    .all(|(a, b)| close(a.flows, b.flows) && close(a.low, b.low) && close(a.high, b.high))
+        });
+    }
+
+    #[track_caller]
+    pub fn assert_all_kinds_present(&self) {
+        let counts = [
+            self.volumes.len(),
+            self.thresholds.len(),
+            self.device_forecasts.len(),
+            self.rates.len(),
+            self.rate_forecasts.len(),
+        ];
+        assert!(!counts.contains(&0), "{counts:?}");
+    }
+}
