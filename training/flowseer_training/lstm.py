@@ -7,7 +7,8 @@ from torch.nn.functional import softplus
 CONTEXT = 150
 QUANTILES = (0.5, 0.05, 0.95)
 SECONDS_PER_STEP = 5
-MEAN_SECONDS = (1, 3, 10, 30, 75)
+MEAN_SECONDS = (1, 3, 6, 12, 25, 50)
+LAGS = (1, 3, 8, 20, 45)
 PERIODS = (2, 3, 4, 5, 6, 10, 15, 20, 30, 60)
 
 
@@ -42,7 +43,7 @@ class RateModel(nn.Module):
         self.mixed = len(MEAN_SECONDS) + len(PERIODS)
         self.lstm = nn.LSTM(SECONDS_PER_STEP, width, batch_first=True)
         self.hidden = nn.Sequential(
-            nn.Linear(width + len(PERIODS) + 2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()
+            nn.Linear(width + len(PERIODS) + len(LAGS) + 2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()
         )
         self.trust = nn.Linear(64, self.mixed)
         self.offsets = nn.Linear(64, 3 * steps)
@@ -67,9 +68,10 @@ class RateModel(nn.Module):
         variance = window.square().mean(dim=1, keepdim=True) + 1e-3
         explained = (window @ self.phases).square() @ self.phase_weights / variance
         steadiness = ((centre / divisor).float() + 0.1).log() / 3
-        hidden = self.hidden(
-            torch.cat([states[:, -1], 4 * explained, steadiness, (variance + 1).log() / 2], dim=1)
-        )
+        # How fast the level moves, beside the noise, decides how far back a mean should reach.
+        changes = [(window[:, lag:] - window[:, :-lag]).abs().mean(dim=1, keepdim=True) for lag in LAGS]
+        summary = [states[:, -1], 4 * explained, steadiness, (variance + 1).log() / 2]
+        hidden = self.hidden(torch.cat([*summary, 3 * (torch.cat(changes, dim=1) - 1)], dim=1))
 
         candidates = (window @ self.candidates).reshape(-1, self.mixed, self.steps)
         offsets = self.offsets(hidden).reshape(-1, 3, self.steps)

@@ -21,7 +21,7 @@ CESNET = (
     "CESNET-TimeSeries24, ip_addresses_sample, weeks 1-20; cut-offs from weeks 21-24. "
     "J. Koumar, K. Hynek, T. Cejka, P. Siska, doi:10.5281/zenodo.13382427, CC BY 4.0"
 )
-TRAINING_SEEDS, VALIDATION_SEEDS = range(1000, 1200), range(2000, 2040)
+TRAINING_SEEDS, VALIDATION_SEEDS = range(1000, 1600), range(2000, 2080)
 RATE_STEPS = 5
 
 
@@ -32,14 +32,14 @@ def run(flowseer: Path, *arguments: object) -> None:
 
 
 def generated_windows(flowseer: Path, seed: int, scratch: Path) -> NDArray[np.float64]:
-    """Twenty minutes of one synthetic network, with its own size, time of day and exporters."""
+    """Ten minutes of one synthetic network, with its own size, time of day and exporters."""
     rng = np.random.default_rng(seed)
     periods = rng.choice([1, 1, 1, 2, 3, 5, 10, 15, 20, 30, 60], rng.integers(1, 4)) if seed % 2 else [1]
     start = np.datetime64("2024-01-01T00:00:00") + rng.integers(7 * 86_400)
     options = {
         "seed": seed,
         "start": f"{start}Z",
-        "duration": "20m",
+        "duration": "10m",
         "flows-per-second": np.exp(rng.uniform(np.log(1), np.log(1000))),
         "flush-seconds": ",".join(map(str, periods)),
         "out": scratch / "flows.pcap",

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+
 from flowseer_training.contract import largest_difference
 from flowseer_training.devices import train_devices
 from flowseer_training.ganet import WEEK
@@ -34,11 +35,15 @@ def rate_model(windows, rates_backtest):
     return train_rates(windows[:2400], windows[2600:3400], rates_backtest / "models", "synthetic", epochs=30)
 
 
-def test_the_pipeline_shows_device_models_what_training_does(flowseer, devices_backtest, series, device_models):
+def test_the_pipeline_shows_device_models_what_training_does(
+    flowseer, devices_backtest, series, device_models
+):
     assert len(series.as_it_stood) > 1, "some hours are revised at more than one close"
     served = devices_backtest / "served"
     models = devices_backtest / "models"
-    flowseer("backtest", devices_backtest / "flows.pcap", "--only=devices", "--models", models, "--out", served)
+    flowseer(
+        "backtest", devices_backtest / "flows.pcap", "--only=devices", "--models", models, "--out", served
+    )
 
     forecasts = read_table(served, "device-forecasts").pivot(index=["origin", "device"], columns="step")
     names = pd.Index(sorted(read_table(served, "volumes")["device"].unique()))
@@ -73,7 +78,10 @@ def test_the_pipeline_shows_the_rate_model_what_training_does(flowseer, rates_ba
 def test_onnx_runtime_agrees_with_pytorch_on_every_rate_output(rates_backtest, rate_model, windows):
     exported = (rates_backtest / "models" / "rates.onnx").read_bytes()
     for rows in (1, 1000):
-        assert largest_difference(rate_model, exported, {"counts": torch.tensor(windows[:rows, :CONTEXT])}) <= 1e-5
+        assert (
+            largest_difference(rate_model, exported, {"counts": torch.tensor(windows[:rows, :CONTEXT])})
+            <= 1e-5
+        )
 
 
 def test_scaling_the_counts_scales_the_forecast(rate_model, windows):

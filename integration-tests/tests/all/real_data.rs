@@ -60,7 +60,7 @@ fn the_device_starters_match_the_paper_at_any_scale_and_in_any_time_zone() {
     let sandbox = with_data(&outside);
     // The test weeks, and the eight days before them that their first forecasts depend on.
     let script = "import pandas as pd
-table = pd.read_csv('cesnet.csv.gz', parse_dates=['time']).query('time >= \"2024-03-17\"')
+table = pd.read_csv('cesnet.csv.gz', parse_dates=['time']).query('time >= \"2024-03-17T00:00Z\"')
 table.to_csv('plain.csv')
 table.assign(bytes=table.bytes * 1000, time=table.time + pd.Timedelta(hours=5)).to_csv('moved.csv')";
     sandbox.write("cut.py", script);

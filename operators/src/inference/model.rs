@@ -10,6 +10,10 @@ use ort::value::{Outlet, PrimitiveTensorElementType, TensorElementType, TensorRe
 use super::{Placement, Runtime};
 use crate::{Error, Result};
 
+/// ONNX Runtime rounds a batch's last few rows differently. Rates are large enough for that to pass 1e-5, so
+/// their batches are filled up to a multiple of this.
+const ROWS_PER_BLOCK: usize = 16;
+
 /// What all devices of a batch share, oldest hour first. It may be longer than a model's context.
 pub struct HourlyContext {
     pub origin: Hour,
@@ -65,7 +69,13 @@ impl Model {
 
     /// `counts` holds the model's context for one origin after another.
     pub fn rates(&mut self, counts: &[f64]) -> Result<RateOutput> {
-        self.run_rates(counts).map_err(|problem| self.failure(problem))
+        let (rows, mut filled) = (counts.len() / self.card.context, counts.to_vec());
+        filled.resize(rows.next_multiple_of(ROWS_PER_BLOCK) * self.card.context, 0.0);
+        let mut output = self.run_rates(&filled).map_err(|problem| self.failure(problem))?;
+        for values in [&mut output.flows, &mut output.low, &mut output.high] {
+            values.truncate(rows * self.card.steps);
+        }
+        Ok(output)
     }
 
     pub(crate) fn require_steps(&self, setting: &str, steps: usize) -> Result<()> {

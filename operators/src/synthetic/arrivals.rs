@@ -53,8 +53,13 @@ fn skewed(max: f64, rng: &mut impl Rng) -> f64 {
 
 impl Arrivals {
     pub fn new(rate: f64, rng: &mut impl Rng) -> Self {
-        let drifts = [(1.0..5.0, 0.25), (10.0..60.0, 0.2), (200.0..900.0, 0.25)]
-            .map(|(seconds, spread)| Drift::new(rng.random_range(seconds), skewed(spread, rng)));
+        // Real traffic nearly always wanders over minutes, and less often from one second to the next.
+        let drifts = [
+            (1.0..5.0, skewed(0.25, rng)),
+            (10.0..60.0, skewed(0.4, rng)),
+            (100.0..900.0, rng.random_range(0.0..0.6)),
+        ]
+        .map(|(seconds, spread)| Drift::new(rng.random_range(seconds), spread));
         let timers = (0..rng.random_range(0..=3))
             .map(|_| {
                 let period = [5, 10, 15, 20, 30, 60, 60, 60].choose(rng).copied().unwrap_or(60);
@@ -71,7 +76,7 @@ impl Arrivals {
         self.burst *= self.burst_memory;
         if rng.random_bool(self.burst_chance) {
             self.burst += 0.3 + skewed(3.0, rng);
-            self.burst_memory = (-1.0 / rng.random_range(1.0..30.0_f64)).exp();
+            self.burst_memory = (-1.0 / 200.0_f64.powf(rng.random())).exp();
         }
         let since_due = |timer: &Timer| (second.0 - timer.phase).rem_euclid(timer.period) as f64;
         let timers: f64 = self
