@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::flow::Address;
 use crate::settings::DeviceSettings;
+use flowseer_decoding::Address;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Device {
@@ -26,6 +27,15 @@ impl fmt::Display for Device {
             Self::Named(name) => name.fmt(f),
         }
     }
+}
+
+/// Reads a list in which a plain address stands for the network of that one address.
+pub fn addresses_or_networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
+    let parse = |text: String| {
+        let network = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+        network.ok_or_else(|| D::Error::custom(format!("{text:?} is neither an address nor a network")))
+    };
+    Vec::deserialize(deserializer)?.into_iter().map(parse).collect()
 }
 
 /// Networks as sorted, disjoint ranges. The families stay apart: `::/0` holds no IPv4 address.

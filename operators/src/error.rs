@@ -12,8 +12,8 @@ pub enum Error {
     Runtime(String),
     #[error("model {model}: {problem}")]
     Model { model: String, problem: String },
-    #[error("stored data {0}")]
-    Stored(String),
+    #[error(transparent)]
+    Stored(#[from] flowseer_schemas::stored::Error),
     #[error(transparent)]
     Query(#[from] DataFusionError),
     #[error(transparent)]

@@ -1,23 +1,21 @@
 //! flowseer's logic: plain structs that are handed records and give back results.
 //!
 //! Nothing here has a socket or a clock, so a live run and a backtest drive the same code. A datagram
-//! goes through [`netflow`] and [`aggregate`], and on as a [`partial`] to [`devices`] and [`rates`].
+//! goes through [`aggregate`], and on as a [`partial`] to [`devices`] and [`rates`].
 
 pub mod aggregate;
 pub mod coverage;
 pub mod device;
 pub mod devices;
 mod error;
-pub mod flow;
+pub mod exporters;
 mod frontier;
 pub mod inference;
-pub mod netflow;
 pub mod partial;
 mod query;
 pub mod rates;
 pub mod scoring;
 pub mod settings;
-pub mod stored;
 pub mod synthetic;
 pub mod tally;
 

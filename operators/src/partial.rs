@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flowseer_decoding::Address;
 use flowseer_schemas::{Hour, Second};
 use serde::{Deserialize, Serialize};
 
@@ -28,8 +29,31 @@ pub struct DeviceSum {
     pub hour: Hour,
     /// None only tells that the hour had records.
     pub device: Option<Device>,
+    pub exporter: Address,
+    pub share: Share,
+}
+
+/// What one exporter has reported of one device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
     pub bytes: u64,
+    /// Before scaling by the sampling rate, which shows how much the exporter really saw.
+    pub unscaled: u64,
+    /// The lowest hash of its flows' addresses, ports and protocol.
+    pub lowest_key: u64,
     pub sent: bool,
+}
+
+impl Share {
+    /// How many of an exporter's lowest keys in an hour reach the lane, whatever their devices.
+    pub const SAMPLE_KEYS: usize = 256;
+
+    pub fn merge(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.unscaled = self.unscaled.saturating_add(other.unscaled);
+        self.lowest_key = self.lowest_key.min(other.lowest_key);
+        self.sent |= other.sent;
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

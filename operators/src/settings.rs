@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use flowseer_decoding::message::Format;
+use flowseer_decoding::text::cells::Calendar;
 use flowseer_schemas::contract::{Definitions, MAX_STEPS};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::device::addresses_or_networks;
+use crate::exporters::ExporterSettings;
 use crate::{Error, Result};
 
 const MINUTE: u64 = 60;
@@ -20,6 +24,7 @@ pub struct Settings {
     pub devices: DeviceSettings,
     pub threshold: ThresholdSettings,
     pub rates: RateSettings,
+    pub exporters: Vec<ExporterSettings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,17 +34,55 @@ pub struct FlowSettings {
     pub max_clock_skew: Duration,
     #[serde(with = "humantime_serde")]
     pub collector_timeout: Duration,
+    /// By default, what the format of each message calls for.
+    #[serde(with = "humantime_serde")]
+    pub max_disorder: Option<Duration>,
+    pub format: Option<Format>,
+    pub time_zone: Option<String>,
 }
 
 impl Default for FlowSettings {
     fn default() -> Self {
-        Self { max_clock_skew: Duration::from_secs(5 * MINUTE), collector_timeout: Duration::from_secs(10) }
+        Self {
+            max_clock_skew: Duration::from_secs(5 * MINUTE),
+            collector_timeout: Duration::from_secs(10),
+            max_disorder: None,
+            format: None,
+            time_zone: None,
+        }
+    }
+}
+
+impl FlowSettings {
+    pub fn calendar(&self) -> Result<Calendar> {
+        let unknown = |name| {
+            Error::setting(
+                "flows.time_zone",
+                format!("{name:?} is not a zone such as \"Europe/Prague\" or \"UTC\""),
+            )
+        };
+        let zone = self.time_zone.as_ref().map(|name| name.parse().map_err(|_| unknown(name))).transpose()?;
+        Ok(Calendar { zone, ..Calendar::default() })
+    }
+
+    /// How many seconds a record may be behind an earlier one of its partition, and still be in time.
+    pub(crate) fn disorder_seconds(&self, format: Format) -> i64 {
+        self.max_disorder.map(seconds).unwrap_or(
+            match self.format.filter(|&set| set == Format::Akvorado).unwrap_or(format) {
+                Format::Raw => 0,
+                // Several threads stamp and write side by side.
+                Format::Goflow2Json | Format::Goflow2Protobuf | Format::Akvorado => 1,
+                // It writes a minute's rows in one go, in no order.
+                Format::Pmacct => 65,
+            },
+        )
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DeviceSettings {
+    #[serde(deserialize_with = "addresses_or_networks")]
     pub networks: Vec<IpNet>,
     pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
@@ -128,7 +171,11 @@ impl Default for RateSettings {
 
 impl Settings {
     pub fn validate(&self) -> Result<()> {
-        let Self { flows, devices, threshold, rates } = self;
+        let Self { flows, devices, threshold, rates, exporters } = self;
+        flows.calendar()?;
+        whole_seconds("flows.max_disorder", flows.max_disorder.unwrap_or_default(), 0..=HOUR)?;
+        within("exporters", exporters.len(), 0..=10_000, " entries")?;
+        exporters.iter().try_for_each(ExporterSettings::validate)?;
         whole_seconds("flows.max_clock_skew", flows.max_clock_skew, 1..=24 * HOUR)?;
         whole_seconds("flows.collector_timeout", flows.collector_timeout, 1..=HOUR)?;
         within("devices.networks", devices.networks.len(), 1..=100_000, " networks")?;

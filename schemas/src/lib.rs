@@ -5,6 +5,7 @@
 pub mod contract;
 pub mod messages;
 pub mod raw;
+pub mod stored;
 pub mod tables;
 pub mod time;
 pub mod topics;

@@ -10,7 +10,9 @@ use crate::Millis;
 pub const RECEIVED_HEADER: &str = "received";
 /// Marks a message whose value is a [`Heartbeat`] in JSON, and holds that format's version.
 pub const HEARTBEAT_HEADER: &str = "heartbeat";
-pub const HEARTBEAT_VERSION: &str = "1";
+/// Marks a message whose value is flows of one exporter, as `flowseer decode` prints them. It holds the version.
+pub const RECORDS_HEADER: &str = "records";
+pub const VERSION: &str = "1";
 
 /// Written to every partition, so that progress and gaps follow from the log alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

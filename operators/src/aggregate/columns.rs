@@ -1,65 +1,16 @@
-//! Flow records as the exporter stated them, gathered column by column.
+//! Flows that are ready to be counted, gathered column by column.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, FixedSizeBinaryArray, PrimitiveArray, RecordBatch, TimestampMillisecondArray};
+use arrow::array::{
+    ArrayRef, FixedSizeBinaryArray, PrimitiveArray, RecordBatch, TimestampMillisecondArray, UInt32Array,
+};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowPrimitiveType, UInt8Type, UInt16Type, UInt32Type, UInt64Type};
-use flowseer_schemas::Millis;
-use serde::{Deserialize, Serialize};
+use flowseer_decoding::Address;
+use flowseer_schemas::{Millis, Second};
 
 use crate::Result;
-
-/// An address of either family in 16 bytes, with IPv4 mapped into IPv6.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Address(pub [u8; 16]);
-
-impl Address {
-    pub fn v4(bits: u32) -> Self {
-        Self(Ipv4Addr::from_bits(bits).to_ipv6_mapped().octets())
-    }
-
-    pub fn bits(self) -> u128 {
-        u128::from_be_bytes(self.0)
-    }
-
-    pub fn is_v4(self) -> bool {
-        self.bits() >> 32 == 0xffff
-    }
-
-    pub fn ip(self) -> IpAddr {
-        Ipv6Addr::from(self.0).to_canonical()
-    }
-}
-
-impl From<IpAddr> for Address {
-    fn from(ip: IpAddr) -> Self {
-        match ip {
-            IpAddr::V4(ip) => Self::v4(ip.to_bits()),
-            IpAddr::V6(ip) => Self(ip.octets()),
-        }
-    }
-}
-
-/// One record on its way into the columns. `None` is what the exporter did not say.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Flow {
-    pub exporter: Address,
-    pub received: Millis,
-    /// What the exporter's clock showed when it sent the record.
-    pub exported: Millis,
-    pub start: Millis,
-    pub end: Millis,
-    pub src_addr: Option<Address>,
-    pub dst_addr: Option<Address>,
-    pub src_port: Option<u16>,
-    pub dst_port: Option<u16>,
-    pub protocol: Option<u8>,
-    pub bytes: Option<u64>,
-    pub packets: Option<u64>,
-    pub sampling_rate: Option<u32>,
-}
 
 /// A column whose values may be unknown. An unknown value reads as zero.
 #[derive(Debug, Default)]
@@ -78,9 +29,9 @@ impl<T: Copy + Default> Column<T> {
         self.known[row].then(|| self.values[row])
     }
 
-    fn truncate(&mut self, rows: usize) {
-        self.values.truncate(rows);
-        self.known.truncate(rows);
+    fn clear(&mut self) {
+        self.values.clear();
+        self.known.clear();
     }
 
     fn nulls(&self) -> Option<NullBuffer> {
@@ -107,6 +58,12 @@ fn time_array(times: &[Millis]) -> ArrayRef {
 
 macro_rules! flow_columns {
     (always: $($plain:ident: $plain_type:ty),*; optional: $($optional:ident: $optional_type:ty),*) => {
+        /// One flow on its way into the columns.
+        pub struct Row {
+            $(pub $plain: $plain_type,)*
+            $(pub $optional: Option<$optional_type>,)*
+        }
+
         /// Clearing keeps the memory, so filling these allocates nothing once they have grown.
         #[derive(Debug, Default)]
         pub struct FlowColumns {
@@ -116,40 +73,29 @@ macro_rules! flow_columns {
 
         impl FlowColumns {
             #[inline]
-            pub fn push(&mut self, flow: &Flow) {
-                $(self.$plain.push(flow.$plain);)*
-                $(self.$optional.push(flow.$optional);)*
+            pub fn push(&mut self, row: &Row) {
+                $(self.$plain.push(row.$plain);)*
+                $(self.$optional.push(row.$optional);)*
             }
 
-            pub fn get(&self, row: usize) -> Flow {
-                Flow { $($plain: self.$plain[row],)* $($optional: self.$optional.get(row),)* }
-            }
-
-            pub fn truncate(&mut self, rows: usize) {
-                $(self.$plain.truncate(rows);)*
-                $(self.$optional.truncate(rows);)*
+            pub fn clear(&mut self) {
+                $(self.$plain.clear();)*
+                $(self.$optional.clear();)*
             }
         }
     };
 }
 
+// `arrival` is the second that the partition was in when the flow came.
 flow_columns! {
-    always: exporter: Address, received: Millis, exported: Millis, start: Millis, end: Millis;
+    always: exporter: Address, received: Millis, arrival: Second, start: Millis, end: Millis, flows: u32;
     optional: src_addr: Address, dst_addr: Address, src_port: u16, dst_port: u16, protocol: u8,
-        bytes: u64, packets: u64, sampling_rate: u32
+        bytes: u64, reverse_bytes: u64, packets: u64, sampling_rate: u32, in_if: u32, out_if: u32
 }
 
 impl FlowColumns {
     pub fn len(&self) -> usize {
         self.received.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.received.is_empty()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = Flow> + '_ {
-        (0..self.len()).map(|row| self.get(row))
     }
 
     /// The columns that a stream's predicate can name, followed by `derived`.
@@ -165,6 +111,10 @@ impl FlowColumns {
             ("dst_port", self.dst_port.to_array::<UInt16Type>()),
             ("protocol", self.protocol.to_array::<UInt8Type>()),
             ("bytes", self.bytes.to_array::<UInt64Type>()),
+            ("reverse_bytes", self.reverse_bytes.to_array::<UInt64Type>()),
+            ("in_if", self.in_if.to_array::<UInt32Type>()),
+            ("out_if", self.out_if.to_array::<UInt32Type>()),
+            ("flows", Arc::new(UInt32Array::from(self.flows.clone()))),
             ("packets", self.packets.to_array::<UInt64Type>()),
             ("sampling_rate", self.sampling_rate.to_array::<UInt32Type>()),
         ];

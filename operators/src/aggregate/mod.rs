@@ -3,29 +3,46 @@
 //! Sums add up, so no window is kept here. Each sum is tagged with the close that it belongs to, judged
 //! by this partition alone, which is why neither batching nor the order of partitions can matter.
 
+mod columns;
+mod intake;
+mod keys;
 mod progress;
 mod shares;
 mod streams;
+mod totals;
 
 use std::collections::BTreeMap;
 
+use flowseer_decoding::datagram::{Abandoned, Datagram, Decoded, Decoder};
+use flowseer_decoding::message::Format;
+use flowseer_decoding::{Address, Fault, Flow};
 use flowseer_schemas::Second;
 use flowseer_schemas::raw::Heartbeat;
+use flowseer_schemas::stored::{self, Changes, State};
 
+use self::columns::{Column, FlowColumns};
+use self::intake::Intake;
+use self::keys::Samples;
 use self::progress::Progress;
 use self::shares::DeviceSummer;
-pub use self::shares::split_by_hour;
 use self::streams::StreamCounter;
+use self::totals::Totals;
 use crate::Result;
 use crate::device::DeviceMap;
-use crate::flow::{Address, FlowColumns};
-use crate::netflow::{Datagram, Decoder, Fault};
+use crate::exporters::Sightings;
 use crate::partial::{DeviceSum, Report, StreamCounts};
-use crate::settings::Settings;
-use crate::stored::{self, Changes, State};
-use crate::tally::{Counter, Tally};
+use crate::settings::{FlowSettings, Settings};
+use crate::tally::Tally;
 
 const BATCH_ROWS: usize = 32_768;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Message<'a> {
+    Datagram(Datagram<'a>),
+    /// Flows that another program has decoded, and the format that they came in.
+    Flows(&'a [Flow], Format),
+    Heartbeat(&'a Heartbeat),
+}
 
 /// What a partition has gathered since it was last drained.
 #[derive(Debug, Default)]
@@ -34,32 +51,35 @@ pub struct Gathered {
     pub counts: Vec<StreamCounts>,
     pub report: Report,
     pub tally: Tally,
+    pub exporters: Sightings,
+    /// To be set aside.
+    pub abandoned: Vec<Abandoned>,
 }
 
 #[derive(Default)]
 struct Partition {
     decoder: Decoder,
+    totals: Totals,
     progress: Progress,
+    samples: Samples,
+    decoded: Decoded,
     flows: FlowColumns,
-    /// For each flow, the second that its partition was in when it came.
-    arrivals: Vec<Second>,
     gathered: Gathered,
 }
 
 /// A batch of flows, with what both lanes need to know of each.
 struct Batch<'a> {
     flows: &'a FlowColumns,
-    arrivals: &'a [Second],
     src_devices: Vec<Option<Address>>,
     dst_devices: Vec<Option<Address>>,
 }
 
-/// The plans, which all partitions of a worker share.
-struct Queries {
+/// The rules and plans, which all partitions of a worker share.
+struct Stages {
+    intake: Intake,
     devices: DeviceMap,
     summer: Option<DeviceSummer>,
     counter: Option<StreamCounter>,
-    max_skew_millis: i64,
 }
 
 /// Which lanes are fed.
@@ -74,44 +94,66 @@ impl Lanes {
 }
 
 pub struct Aggregator {
-    queries: Queries,
-    collector_timeout_millis: i64,
+    stages: Stages,
+    settings: FlowSettings,
     partitions: BTreeMap<u32, Partition>,
 }
 
 impl Aggregator {
     pub fn new(settings: &Settings, lanes: Lanes) -> Result<Self> {
-        let queries = Queries {
+        let stages = Stages {
+            intake: Intake::new(settings),
             devices: DeviceMap::new(&settings.devices),
             summer: lanes.devices.then(|| DeviceSummer::new(&settings.devices)).transpose()?,
             counter: lanes.rates.then(|| StreamCounter::new(&settings.rates)).transpose()?,
-            max_skew_millis: settings.flows.max_clock_skew.as_millis() as i64,
         };
-        let collector_timeout_millis = settings.flows.collector_timeout.as_millis() as i64;
-        Ok(Self { queries, collector_timeout_millis, partitions: BTreeMap::new() })
+        Ok(Self { stages, settings: settings.flows.clone(), partitions: BTreeMap::new() })
     }
 
-    /// The inner error says why the datagram has to be set aside.
-    pub fn datagram(&mut self, partition: u32, datagram: Datagram<'_>) -> Result<Result<(), Fault>> {
-        let partition = self.partitions.entry(partition).or_default();
-        let outcome = partition.decoder.decode(datagram, &mut partition.flows);
-        // Rubbish says nothing about the time either.
-        if matches!(outcome, Ok(()) | Err(Fault::MissingTemplate(_))) {
-            let arrival = partition.progress.datagram(datagram.received, self.collector_timeout_millis);
-            partition.arrivals.resize(partition.flows.len(), arrival);
+    /// The inner error says why the message has to be set aside. Such a message does not tell the time either.
+    pub fn accept(&mut self, partition: u32, message: Message<'_>) -> Result<Result<(), Fault>> {
+        let (source, timeout) = (
+            self.partitions.entry(partition).or_default(),
+            self.settings.collector_timeout.as_millis() as i64,
+        );
+        let disorder = |format| self.settings.disorder_seconds(format);
+        match message {
+            Message::Datagram(datagram) => {
+                if let Err(fault) = source.decoder.decode(datagram, &mut source.decoded) {
+                    return Ok(Err(fault));
+                }
+                let arrival = source.progress.datagram(datagram.received, disorder(Format::Raw), timeout);
+                self.stages.take_decoded(source, arrival)?;
+            }
+            Message::Flows(flows, format) => {
+                for flows in flows.chunk_by(|a, b| a.received.second() == b.received.second()) {
+                    let arrival = source.progress.datagram(flows[0].received, disorder(format), timeout);
+                    self.stages.take(flows, source, arrival)?;
+                }
+            }
+            Message::Heartbeat(heartbeat) => {
+                if let Err(fault) = source.progress.heartbeat(heartbeat, disorder(Format::Raw), timeout) {
+                    return Ok(Err(fault));
+                }
+            }
         }
-        if partition.flows.len() >= BATCH_ROWS {
-            self.queries.run(partition)?;
+        if let Some(now) = source.progress.time_to_sweep() {
+            source.totals.sweep(now);
+            source.samples.forget_before(now.hour() - 1);
+            source.decoder.sweep(now.start(), &mut source.decoded);
+            self.stages.take_decoded(source, now)?;
         }
-        Ok(outcome)
+        Ok(Ok(()))
     }
 
-    pub fn heartbeat(&mut self, partition: u32, heartbeat: &Heartbeat) -> Result<(), Fault> {
-        self.partitions
-            .entry(partition)
-            .or_default()
-            .progress
-            .heartbeat(heartbeat, self.collector_timeout_millis)
+    /// For the end of the input: stops waiting for templates and sampling rates.
+    pub fn finish(&mut self, partition: u32) -> Result<()> {
+        let (source, mut more) = (self.partitions.entry(partition).or_default(), true);
+        while let Some(now) = source.progress.passed.filter(|_| more) {
+            more = source.decoder.finish(&mut source.decoded);
+            self.stages.take_decoded(source, now)?;
+        }
+        Ok(())
     }
 
     pub fn passed(&self, partition: u32) -> Option<Second> {
@@ -121,7 +163,7 @@ impl Aggregator {
     /// Hands over what `partition`, one of `partitions`, has gathered.
     pub fn drain(&mut self, partition: u32, partitions: u32) -> Result<Gathered> {
         let source = self.partitions.entry(partition).or_default();
-        self.queries.run(source)?;
+        self.stages.run_queries(source)?;
         let report = Report { partition, partitions, ..source.progress.report() };
         Ok(Gathered { report, ..std::mem::take(&mut source.gathered) })
     }
@@ -130,63 +172,100 @@ impl Aggregator {
     pub fn save(&mut self, partition: u32, changes: &mut Changes) -> Result<()> {
         let source = self.partitions.entry(partition).or_default();
         changes.put(format!("{partition}/progress"), &source.progress)?;
-        source.decoder.save(&format!("{partition}/exporter/"), changes)
+        source.decoder.save(&format!("{partition}/"), changes)?;
+        source.totals.save(&format!("{partition}/total/"), changes)
     }
 
     /// Forgets everything, and takes up `partitions` where the state has them.
     pub fn restore(&mut self, state: &State, partitions: &[u32]) -> Result<()> {
         self.partitions.clear();
         for &partition in partitions {
-            let decoder = Decoder::restore(state, &format!("{partition}/exporter/"))?;
-            let progress = stored::get(state, &format!("{partition}/progress"))?;
-            self.partitions.insert(partition, Partition { decoder, progress, ..Partition::default() });
+            let source = Partition {
+                decoder: Decoder::restore(state, &format!("{partition}/"))?,
+                totals: Totals::restore(state, &format!("{partition}/total/"))?,
+                progress: stored::get(state, &format!("{partition}/progress"))?,
+                ..Partition::default()
+            };
+            self.partitions.insert(partition, source);
         }
         Ok(())
     }
 }
 
-impl Queries {
-    fn run(&mut self, partition: &mut Partition) -> Result<()> {
-        let Partition { flows, arrivals, gathered, .. } = partition;
-        if flows.is_empty() {
+impl Partition {
+    /// Notes what the decoder has found out about exporters.
+    fn take_news(&mut self) {
+        let (Decoded { abandoned, slips, holding_changed, .. }, exporters) =
+            (&mut self.decoded, &mut self.gathered.exporters);
+        for (exporter, slip) in slips.drain(..) {
+            exporters.of(exporter).into_iter().for_each(|seen| seen.slip(slip));
+        }
+        for exporter in holding_changed.drain(..) {
+            exporters
+                .of(exporter)
+                .into_iter()
+                .for_each(|seen| seen.missing_templates = Some(self.decoder.missing_templates(exporter)));
+        }
+        for set in abandoned.drain(..) {
+            if let Some(seen) = exporters.of(set.exporter) {
+                seen.abandoned_sets += 1;
+                // A template that was given up on is still missing.
+                if let (Fault::MissingTemplate(id), Some(missing)) = (&set.fault, &mut seen.missing_templates)
+                    && !missing.contains(id)
+                {
+                    missing.push(*id);
+                }
+            }
+            self.gathered.abandoned.push(set);
+        }
+    }
+}
+
+impl Stages {
+    fn take_decoded(&mut self, partition: &mut Partition, arrival: Second) -> Result<()> {
+        partition.take_news();
+        let mut flows = std::mem::take(&mut partition.decoded.flows);
+        self.take(&flows, partition, arrival)?;
+        flows.clear();
+        partition.decoded.flows = flows;
+        Ok(())
+    }
+
+    fn take(&mut self, flows: &[Flow], partition: &mut Partition, arrival: Second) -> Result<()> {
+        for flows in
+            flows.chunk_by(|a, b| a.exporter == b.exporter).flat_map(|flows| flows.chunks(BATCH_ROWS))
+        {
+            self.intake.admit(
+                flows,
+                arrival,
+                &mut partition.totals,
+                &mut partition.flows,
+                &mut partition.gathered,
+            );
+            if partition.flows.len() >= BATCH_ROWS {
+                self.run_queries(partition)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_queries(&mut self, partition: &mut Partition) -> Result<()> {
+        let Partition { flows, samples, gathered, .. } = partition;
+        if flows.len() == 0 {
             return Ok(());
         }
-        gathered.tally.add(Counter::Records, flows.len() as u64);
-        gathered.tally.add(Counter::ShiftedRecords, correct_times(flows, self.max_skew_millis));
-        let devices = |column: &crate::flow::Column<Address>| {
+        let devices = |column: &Column<Address>| {
             (0..flows.len()).map(|row| self.devices.key(column.get(row)?)).collect()
         };
-        let batch = Batch {
-            flows,
-            arrivals,
-            src_devices: devices(&flows.src_addr),
-            dst_devices: devices(&flows.dst_addr),
-        };
+        let batch =
+            Batch { flows, src_devices: devices(&flows.src_addr), dst_devices: devices(&flows.dst_addr) };
         if let Some(summer) = &mut self.summer {
-            summer.sum(&batch, &self.devices, gathered)?;
+            summer.sum(&batch, &self.devices, samples, gathered)?;
         }
         if let Some(counter) = &mut self.counter {
             counter.count(&batch, gathered)?;
         }
-        flows.truncate(0);
-        arrivals.clear();
+        flows.clear();
         Ok(())
     }
-}
-
-/// Moves the flows of exporters whose clocks are off, and flows that end in the future. Returns how many.
-fn correct_times(flows: &mut FlowColumns, max_skew_millis: i64) -> u64 {
-    let mut shifted = 0;
-    for row in 0..flows.len() {
-        let (received, start, end) = (flows.received[row], flows.start[row], flows.end[row]);
-        let (start, end) = (start.min(end), start.max(end));
-        let skew = received - flows.exported[row];
-        let mut shift = if skew.saturating_abs() > max_skew_millis { skew } else { 0 };
-        if end + shift > received + max_skew_millis {
-            shift = received - end;
-        }
-        (flows.start[row], flows.end[row]) = (start + shift, end + shift);
-        shifted += u64::from(shift != 0);
-    }
-    shifted
 }

@@ -10,8 +10,8 @@ use flowseer_schemas::{Millis, Second};
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::Evidence;
-use crate::netflow::Fault;
 use crate::partial::Report;
+use flowseer_decoding::Fault;
 
 const MAX_COLLECTORS: usize = 1_024;
 
@@ -27,25 +27,39 @@ pub struct Progress {
     pub passed: Option<Second>,
     last_heartbeat: Option<Second>,
     collectors: BTreeMap<String, Stretch>,
+    swept_minute: Option<i64>,
     #[serde(skip)]
     evidence: Evidence,
 }
 
 impl Progress {
-    /// Returns the second that the partition is in for this datagram: its own, unless it is late.
-    pub fn datagram(&mut self, received: Millis, timeout_millis: i64) -> Second {
+    /// Returns the second that the partition is in for this datagram, which stays `disorder` seconds behind
+    /// the newest. The datagram is late if that is past its own.
+    pub fn datagram(&mut self, received: Millis, disorder: i64, timeout_millis: i64) -> Second {
         let second = received.second();
         self.follow_collectors(received, timeout_millis);
         if self.collectors.is_empty() && Some(second) >= self.passed {
             self.evidence.heard.insert(second..second + 1);
-            self.passed = Some(second);
+            self.passed = self.passed.max(Some(second - disorder));
         }
-        self.passed.map_or(second, |passed| passed.max(second))
+        self.passed.map_or(second, |passed| passed.max(second - disorder))
     }
 
-    pub fn heartbeat(&mut self, heartbeat: &Heartbeat, timeout_millis: i64) -> Result<(), Fault> {
+    /// Once in each minute that the partition is in: the time, for clearing out what has grown old.
+    pub fn time_to_sweep(&mut self) -> Option<Second> {
+        let passed = self.passed?;
+        let minute = passed.0.div_euclid(60);
+        (self.swept_minute.replace(minute) != Some(minute)).then_some(passed)
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        heartbeat: &Heartbeat,
+        disorder: i64,
+        timeout_millis: i64,
+    ) -> Result<(), Fault> {
         match *heartbeat {
-            Heartbeat::Recorded { at } => drop(self.datagram(at, timeout_millis)),
+            Heartbeat::Recorded { at } => drop(self.datagram(at, disorder, timeout_millis)),
             Heartbeat::Live { ref collector, from, to } => {
                 let stretch = match self.collectors.get(collector) {
                     Some(known) if from <= known.to => Stretch { from: known.from, to: to.max(known.to) },
@@ -84,7 +98,7 @@ mod tests {
     fn beat(progress: &mut Progress, collector: &str, from: i64, to: i64) {
         let heartbeat =
             Heartbeat::Live { collector: collector.to_owned(), from: Millis(from), to: Millis(to) };
-        progress.heartbeat(&heartbeat, 10_000).unwrap();
+        progress.heartbeat(&heartbeat, 0, 10_000).unwrap();
     }
 
     #[test]
@@ -92,11 +106,11 @@ mod tests {
         let mut progress = Progress::default();
         beat(&mut progress, "slow", 0, 1_000);
         beat(&mut progress, "fast", 0, 9_000);
-        assert_eq!(progress.datagram(Millis(9_500), 10_000), Second(9));
+        assert_eq!(progress.datagram(Millis(9_500), 0, 10_000), Second(9));
         assert_eq!(progress.passed, Some(Second(1)));
         beat(&mut progress, "fast", 9_000, 11_001);
         assert_eq!(progress.passed, Some(Second(11)));
-        assert_eq!(progress.datagram(Millis(1_500), 10_000), Second(11));
+        assert_eq!(progress.datagram(Millis(1_500), 0, 10_000), Second(11));
     }
 
     #[test]

@@ -7,22 +7,20 @@ use arrow::array::{
     ArrayRef, AsArray, BooleanArray, FixedSizeBinaryArray, Int64Array, RecordBatch, UInt64Array,
 };
 use arrow::datatypes::{Int64Type, UInt64Type};
+use flowseer_decoding::Address;
 use flowseer_schemas::{Hour, Millis};
 
+use super::keys::{Samples, flow_key};
 use super::{Batch, Gathered};
 use crate::Result;
 use crate::device::DeviceMap;
-use crate::flow::Address;
-use crate::partial::DeviceSum;
+use crate::partial::{DeviceSum, Share};
 use crate::query::Query;
 use crate::settings::{DeviceSettings, seconds};
 use crate::tally::Counter;
 
-const SUM: &str =
-    "SELECT close, hour, device, sum(bytes), bool_or(sent) FROM shares GROUP BY close, hour, device";
-
-/// 70 TB: above any real record, and low enough that no batch can overflow its sum.
-const MAX_RECORD_BYTES: u64 = 1 << 46;
+const SUM: &str = "SELECT close, hour, device, exporter, sum(bytes), sum(unscaled), min(key), bool_or(sent)
+    FROM shares GROUP BY close, hour, device, exporter";
 
 /// Spreads `bytes` evenly from `start` to `end`, and gives each hour from `first` on its part.
 /// Returns the bytes that lie before `first`. All parts add up to `bytes` exactly.
@@ -59,26 +57,35 @@ struct Shares {
     close: Vec<i64>,
     hour: Vec<i64>,
     device: Vec<u8>,
+    exporter: Vec<u8>,
     bytes: Vec<u64>,
+    unscaled: Vec<u64>,
+    key: Vec<u64>,
     sent: Vec<bool>,
 }
 
 impl Shares {
     #[inline]
-    fn push(&mut self, close: Hour, hour: Hour, device: Address, bytes: u64, sent: bool) {
+    fn push(&mut self, close: Hour, hour: Hour, device: Address, exporter: Address, share: Share) {
         self.close.push(close.0);
         self.hour.push(hour.0);
         self.device.extend_from_slice(&device.0);
-        self.bytes.push(bytes);
-        self.sent.push(sent);
+        self.exporter.extend_from_slice(&exporter.0);
+        self.bytes.push(share.bytes);
+        self.unscaled.push(share.unscaled);
+        self.key.push(share.lowest_key);
+        self.sent.push(share.sent);
     }
 
     fn into_batch(self) -> Result<RecordBatch> {
-        let columns: [(_, ArrayRef); 5] = [
+        let columns: [(_, ArrayRef); _] = [
             ("close", Arc::new(Int64Array::from(self.close))),
             ("hour", Arc::new(Int64Array::from(self.hour))),
             ("device", Arc::new(FixedSizeBinaryArray::try_new(16, self.device.into(), None)?)),
+            ("exporter", Arc::new(FixedSizeBinaryArray::try_new(16, self.exporter.into(), None)?)),
             ("bytes", Arc::new(UInt64Array::from(self.bytes))),
+            ("unscaled", Arc::new(UInt64Array::from(self.unscaled))),
+            ("key", Arc::new(UInt64Array::from(self.key))),
             ("sent", Arc::new(BooleanArray::from(self.sent))),
         ];
         Ok(RecordBatch::try_from_iter(columns)?)
@@ -104,72 +111,106 @@ impl DeviceSummer {
         &mut self,
         batch: &Batch<'_>,
         devices: &DeviceMap,
+        samples: &mut Samples,
         gathered: &mut Gathered,
     ) -> Result<()> {
-        let shares = self.shares(batch, gathered);
+        let shares = self.shares(batch, devices, samples, gathered);
         for sums in self.query.run(shares.into_batch()?)? {
-            let (close, hour) =
-                (sums.column(0).as_primitive::<Int64Type>(), sums.column(1).as_primitive::<Int64Type>());
-            let (bytes, sent) = (sums.column(3).as_primitive::<UInt64Type>(), sums.column(4).as_boolean());
-            let keys = sums.column(2).as_fixed_size_binary().value_data().as_chunks().0;
-            gathered.sums.extend(keys.iter().enumerate().map(|(row, &key)| DeviceSum {
+            let [close, hour] = [0, 1].map(|column| sums.column(column).as_primitive::<Int64Type>());
+            let [device, exporter] =
+                [2, 3].map(|column| sums.column(column).as_fixed_size_binary().value_data().as_chunks().0);
+            let [bytes, unscaled, key] =
+                [4, 5, 6].map(|column| sums.column(column).as_primitive::<UInt64Type>());
+            let sent = sums.column(7).as_boolean();
+            gathered.sums.extend((0..sums.num_rows()).map(|row| DeviceSum {
                 close: Hour(close.value(row)),
                 hour: Hour(hour.value(row)),
-                device: Some(devices.device(Address(key))),
-                bytes: bytes.value(row),
-                sent: sent.value(row),
+                device: Some(devices.device(Address(device[row]))),
+                exporter: Address(exporter[row]),
+                share: Share {
+                    bytes: bytes.value(row),
+                    unscaled: unscaled.value(row),
+                    lowest_key: key.value(row),
+                    sent: sent.value(row),
+                },
             }));
         }
         Ok(())
     }
 
-    fn shares(&self, batch: &Batch<'_>, gathered: &mut Gathered) -> Shares {
-        let flows = batch.flows;
-        let mut shares = Shares::default();
-        let mut unmatched_hours = BTreeSet::new();
-        let mut counted = [0_u64; Counter::ALL.len()];
-        let mut count = |counter: Counter, amount: u64| counted[counter as usize] += amount;
+    fn shares(
+        &self,
+        batch: &Batch<'_>,
+        devices: &DeviceMap,
+        samples: &mut Samples,
+        gathered: &mut Gathered,
+    ) -> Shares {
+        let (flows, Gathered { sums, tally, .. }) = (batch.flows, gathered);
+        let (mut shares, mut unmatched_hours) = (Shares::default(), BTreeSet::new());
         for row in 0..flows.len() {
-            let bytes = flows.bytes.values[row].saturating_mul(flows.sampling_rate.values[row].max(1).into());
-            if bytes > MAX_RECORD_BYTES {
-                count(Counter::ImplausibleRecords, 1);
-                continue;
-            }
+            let (forward, reverse) = (flows.bytes.values[row], flows.reverse_bytes.values[row]);
+            let (rate, exporter) = (u64::from(flows.sampling_rate.values[row].max(1)), flows.exporter[row]);
+            let bytes = (forward + reverse) * rate;
             let (family, unmatched) = match flows.src_addr.get(row).or(flows.dst_addr.get(row)) {
                 Some(address) if address.is_v4() => (Counter::Ipv4Bytes, Some(Counter::UnmatchedIpv4Bytes)),
                 Some(_) => (Counter::Ipv6Bytes, Some(Counter::UnmatchedIpv6Bytes)),
                 None => (Counter::AddresslessBytes, None),
             };
-            count(family, bytes);
+            tally.add(family, bytes);
 
-            let (src, dst) = (batch.src_devices[row], batch.dst_devices[row]);
-            let open = (batch.arrivals[row] - self.grace_seconds).hour();
+            let (src, dst, lowest_key) =
+                (batch.src_devices[row], batch.dst_devices[row], flow_key(flows, row));
+            let open = (flows.arrival[row] - self.grace_seconds).hour();
             let too_old = split_by_hour(
                 flows.start[row],
                 flows.end[row],
                 bytes,
                 open - self.revision_hours,
                 |hour, part| {
-                    let close = open.max(hour);
-                    src.into_iter().for_each(|device| shares.push(close, hour, device, part, true));
-                    dst.into_iter().for_each(|device| shares.push(close, hour, device, part, false));
+                    let (close, unscaled) = (open.max(hour), if rate == 1 { part } else { part / rate });
+                    for (device, sent) in [(src, forward > 0), (dst, reverse > 0)] {
+                        let Some(device) = device else { continue };
+                        shares.push(
+                            close,
+                            hour,
+                            device,
+                            exporter,
+                            Share { bytes: part, unscaled, lowest_key, sent },
+                        );
+                        // A key of the sample travels as a share of no bytes.
+                        if samples.admit((close, hour, exporter), (lowest_key, device)) {
+                            let share = Share { lowest_key, ..Share::default() };
+                            sums.push(DeviceSum {
+                                close,
+                                hour,
+                                device: Some(devices.device(device)),
+                                exporter,
+                                share,
+                            });
+                        }
+                    }
                     if src.or(dst).is_none() {
                         unmatched_hours.insert((close, hour));
                     }
                 },
             );
             match (src, dst) {
-                (None, None) => unmatched.into_iter().for_each(|counter| count(counter, bytes)),
+                (None, None) => unmatched.into_iter().for_each(|counter| tally.add(counter, bytes)),
                 (Some(_), Some(_)) => {
-                    count(Counter::BytesBetweenDevices, bytes);
-                    count(Counter::TooOldBytes, 2 * too_old);
+                    tally.add(Counter::BytesBetweenDevices, bytes);
+                    tally.add(Counter::TooOldBytes, 2 * too_old);
                 }
-                _ => count(Counter::TooOldBytes, too_old),
+                _ => tally.add(Counter::TooOldBytes, too_old),
             }
         }
-        Counter::ALL.iter().for_each(|&counter| gathered.tally.add(counter, counted[counter as usize]));
-        let no_device = |(close, hour)| DeviceSum { close, hour, device: None, bytes: 0, sent: false };
-        gathered.sums.extend(unmatched_hours.into_iter().map(no_device));
+        let no_device = |(close, hour)| DeviceSum {
+            close,
+            hour,
+            device: None,
+            exporter: Address::default(),
+            share: Share::default(),
+        };
+        sums.extend(unmatched_hours.into_iter().map(no_device));
         shares
     }
 }

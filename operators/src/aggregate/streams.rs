@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{ScalarValue, exec_err, plan_err};
 use datafusion::error::DataFusionError;
-use datafusion::functions_aggregate::count::count_all;
+use datafusion::functions_aggregate::sum::sum;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, Volatility, col, create_udf};
+use flowseer_decoding::Address;
 use flowseer_schemas::Second;
 use ipnet::IpNet;
 
+use super::columns::FlowColumns;
 use super::{Batch, Gathered};
 use crate::device::Networks;
-use crate::flow::{Address, FlowColumns};
 use crate::partial::StreamCounts;
 use crate::query::Query;
 use crate::settings::{RateClock, RateSettings, seconds};
@@ -32,8 +33,7 @@ impl StreamCounter {
     pub fn new(settings: &RateSettings) -> Result<Self> {
         let mut counter =
             Self { streams: Vec::new(), clock: settings.count_by, grace_seconds: seconds(settings.grace) };
-        let empty =
-            Batch { flows: &FlowColumns::default(), arrivals: &[], src_devices: vec![], dst_devices: vec![] };
+        let empty = Batch { flows: &FlowColumns::default(), src_devices: vec![], dst_devices: vec![] };
         let table = counter.table(&empty)?;
         for (name, predicate) in &settings.streams {
             let query = plan(predicate, &table).map_err(|error| {
@@ -58,7 +58,7 @@ impl StreamCounter {
     /// The flows with their derived columns. `second` is null for a record that is too late for it.
     fn table(&self, batch: &Batch<'_>) -> Result<RecordBatch> {
         let times = if self.clock == RateClock::Start { &batch.flows.start } else { &batch.flows.received };
-        let second: Int64Array = std::iter::zip(times, batch.arrivals)
+        let second: Int64Array = std::iter::zip(times, &batch.flows.arrival)
             .map(|(time, &arrival)| {
                 (time.second() >= arrival - self.grace_seconds).then_some(time.second().0)
             })
@@ -84,7 +84,7 @@ fn plan(predicate: &str, table: &RecordBatch) -> Result<Query, DataFusionError> 
         let flows = context.table("flows").await?;
         let predicate = flows.parse_sql_expr(predicate)?;
         predicate.exists(refuse_unsound_call)?;
-        flows.filter(predicate)?.aggregate(vec![col("second")], vec![count_all()])
+        flows.filter(predicate)?.aggregate(vec![col("second")], vec![sum(col("flows"))])
     })
 }
 
@@ -109,9 +109,12 @@ fn count_into(query: &mut Query, table: RecordBatch, counts: &mut Vec<(Second, u
     match query.run(table.clone()) {
         Ok(results) => {
             for result in results {
-                let [seconds, flows] = [0, 1].map(|column| result.column(column).as_primitive::<Int64Type>());
+                let (seconds, flows) = (
+                    result.column(0).as_primitive::<Int64Type>(),
+                    result.column(1).as_primitive::<UInt64Type>(),
+                );
                 let rows = std::iter::zip(seconds, flows.values());
-                counts.extend(rows.filter_map(|(second, &flows)| Some((Second(second?), flows as u64))));
+                counts.extend(rows.filter_map(|(second, &flows)| Some((Second(second?), flows))));
             }
             0
         }

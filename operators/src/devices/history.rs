@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::device::Device;
-use crate::stored::{self, Changes, State};
+use flowseer_schemas::stored::{self, Changes, State};
 
 /// Volumes for consecutive hours, of which the first and the last are above zero.
 pub struct Track {

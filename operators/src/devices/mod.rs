@@ -3,6 +3,7 @@
 
 mod forecast;
 mod history;
+mod overlap;
 mod threshold;
 mod windows;
 
@@ -20,8 +21,8 @@ pub use self::windows::HourWindows;
 use crate::Result;
 use crate::device::Device;
 use crate::settings::{DeviceSettings, Settings};
-use crate::stored::{self, Changes, State};
 use crate::tally::{Counter, Tally};
+use flowseer_schemas::stored::{self, Changes, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
@@ -37,6 +38,8 @@ pub struct ClosedHour {
     pub observed: Option<f32>,
     /// Bytes for this hour, and revisions of earlier ones.
     pub traffic: BTreeMap<(Device, Hour), Traffic>,
+    /// What has been left out of that, since two exporters reported it.
+    pub duplicate_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,11 +82,12 @@ impl DeviceForecaster {
 
     /// Hours have to be closed one after another, gaps included.
     pub fn close(&mut self, closed: ClosedHour) -> Result<DeviceOutput> {
-        let ClosedHour { hour, observed, mut traffic } = closed;
+        let ClosedHour { hour, observed, mut traffic, duplicate_bytes } = closed;
         let mut output = DeviceOutput { origin: hour + 1, ..DeviceOutput::default() };
         let context = self.models.context() as i64;
         let leaving = self.history.last_active_in(hour - context);
 
+        output.tally.add(Counter::DuplicateBytes, duplicate_bytes);
         self.admit(&mut traffic, &mut output.tally);
         for ((device, volume_hour), Traffic { bytes, .. }) in &traffic {
             self.history.add(device, *volume_hour, *bytes, *volume_hour < hour);

@@ -1,23 +1,24 @@
 //! Gathers partial sums, and closes each hour once every partition has passed its end and the grace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use flowseer_schemas::Hour;
-use foldhash::HashMap;
+use flowseer_schemas::stored::{self, Changes, State, Tracked};
 use serde::{Deserialize, Serialize};
 
-use super::{ClosedHour, Traffic};
+use super::ClosedHour;
+use super::overlap::{Ledger, Reports};
 use crate::Result;
-use crate::device::Device;
+use crate::exporters::Rules;
 use crate::frontier::Frontier;
 use crate::partial::{DeviceSum, Partial};
-use crate::settings::{DeviceSettings, seconds};
-use crate::stored::{self, Changes, State};
+use crate::settings::{Settings, seconds};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Open {
     has_records: bool,
-    traffic: HashMap<(Device, Hour), Traffic>,
+    /// For the hour itself, and for earlier ones that it revises.
+    reports: BTreeMap<Hour, Reports>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -28,26 +29,34 @@ struct Position {
 
 pub struct HourWindows {
     grace_seconds: i64,
+    revision_hours: i64,
+    rules: Rules,
     position: Position,
-    open: BTreeMap<Hour, Open>,
-    changed: BTreeSet<Hour>,
+    open: Tracked<Hour, Open>,
+    /// Of the hours that can still be revised.
+    ledgers: Tracked<Hour, Ledger>,
 }
 
 impl HourWindows {
-    pub fn new(settings: &DeviceSettings) -> Self {
-        let grace_seconds = seconds(settings.grace);
-        Self { grace_seconds, position: Position::default(), open: BTreeMap::new(), changed: BTreeSet::new() }
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            grace_seconds: seconds(settings.devices.grace),
+            revision_hours: settings.devices.revision_hours.into(),
+            rules: Rules::new(&settings.exporters),
+            position: Position::default(),
+            open: Tracked::default(),
+            ledgers: Tracked::default(),
+        }
     }
 
     pub fn accept(&mut self, partial: Partial<DeviceSum>) {
-        for DeviceSum { close, hour, device, bytes, sent } in partial.rows {
+        for DeviceSum { close, hour, device, exporter, share } in partial.rows {
             // Only a partition that was idle or is new can be behind the lane.
             let close = self.position.next.map_or(close, |next| next.max(close));
-            self.changed.insert(close);
-            let open = self.open.entry(close).or_default();
+            let open = self.open.get_or_default(close);
             open.has_records |= hour == close;
             if let Some(device) = device {
-                open.traffic.entry((device, hour)).or_default().add(Traffic { bytes, sent });
+                open.reports.entry(hour).or_default().add(device, exporter, share);
             }
         }
         self.position.frontier.accept(&partial.report);
@@ -72,9 +81,7 @@ impl HourWindows {
     }
 
     fn close(&mut self, hour: Hour) -> ClosedHour {
-        let open = self.open.remove(&hour);
-        self.changed.extend(open.is_some().then_some(hour));
-        let open = open.unwrap_or_default();
+        let open = self.open.remove(&hour).unwrap_or_default();
         let evidence = &mut self.position.frontier.evidence;
         let window = hour.first_second()..(hour + 1).first_second();
         // An hour without records is silence only if all of it was listened to. With records, quiet
@@ -86,24 +93,24 @@ impl HourWindows {
         };
         evidence.forget_before(window.end);
         self.position.next = Some(hour + 1);
-        ClosedHour { hour, observed, traffic: open.traffic.into_iter().collect() }
+
+        let mut closed = ClosedHour { hour, observed, ..ClosedHour::default() };
+        for (of, reports) in open.reports {
+            self.ledgers.get_or_default(of).enter(of, reports, &mut self.rules, &mut closed);
+        }
+        self.ledgers.extract(|&of, _| of <= hour - self.revision_hours);
+        closed
     }
 
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
-        for close in std::mem::take(&mut self.changed) {
-            let key = format!("open/{close}");
-            match self.open.get(&close) {
-                Some(open) => changes.put(key, &(close, open))?,
-                None => changes.remove(key),
-            }
-        }
-        changes.put("windows", &self.position)
+        self.open.save("open/", changes)?;
+        self.ledgers.save("ledger/", changes)?;
+        Ok(changes.put("windows", &self.position)?)
     }
 
     pub fn restore(&mut self, state: &State) -> Result<()> {
         self.position = stored::get(state, "windows")?;
-        self.open = stored::all(state, "open/").collect::<Result<_>>()?;
-        self.changed.clear();
+        (self.open, self.ledgers) = (Tracked::restore(state, "open/")?, Tracked::restore(state, "ledger/")?);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ pub use self::windows::SecondWindows;
 use crate::Result;
 use crate::inference::Model;
 use crate::settings::RateSettings;
-use crate::stored::{self, Changes, State};
+use flowseer_schemas::stored::{self, Changes, State};
 
 /// The most origins in one call of the model.
 const BATCH_ORIGINS: usize = 256;
@@ -68,9 +68,10 @@ impl RateForecaster {
     }
 
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
-        self.series.iter().try_for_each(|(stream, series)| {
-            changes.put(format!("stream/{stream}"), &(stream, series.counts()))
-        })
+        for (stream, series) in &self.series {
+            changes.put(format!("stream/{stream}"), &(stream, series.counts()))?;
+        }
+        Ok(())
     }
 
     /// Only counts are stored. The recent errors come from running the model over them again.

@@ -11,8 +11,8 @@ use crate::Result;
 use crate::frontier::Frontier;
 use crate::partial::{Partial, StreamCounts};
 use crate::settings::{RateSettings, seconds};
-use crate::stored::{self, Changes, State};
 use crate::tally::{Counter, Tally};
+use flowseer_schemas::stored::{self, Changes, State};
 
 /// The most seconds closed in one go, so that a backlog comes out in pieces.
 const BATCH_SECONDS: i64 = 4_096;
@@ -83,7 +83,7 @@ impl SecondWindows {
     }
 
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
-        changes.put("windows", &self.open)
+        Ok(changes.put("windows", &self.open)?)
     }
 
     pub fn restore(&mut self, state: &State) -> Result<()> {

@@ -109,8 +109,66 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::flow::{Flow, FlowColumns};
-    use crate::netflow::{Datagram, Decoder};
+    use flowseer_decoding::Flow;
+    use flowseer_decoding::datagram::{Datagram, Decoded, Decoder};
+    use netflow_parser::variable_versions::field_value::FieldValue;
+    use netflow_parser::variable_versions::{ipfix, v9};
+    use netflow_parser::{NetflowPacket, NetflowParser};
+
+    fn decode(exports: &[Export]) -> Vec<Flow> {
+        let (mut decoder, mut decoded) = (Decoder::default(), Decoded::default());
+        for Export { exporter, received, payload } in exports {
+            decoder
+                .decode(Datagram { exporter: (*exporter).into(), received: *received, payload }, &mut decoded)
+                .unwrap();
+        }
+        assert_eq!(decoded.slips, []);
+        decoded.flows
+    }
+
+    #[test]
+    fn an_independent_parser_reads_the_same_records_from_all_three_protocols() {
+        // The generator's templates start with the two addresses, and have the bytes in sixth place.
+        fn summary<Name>(fields: &[(Name, FieldValue)]) -> (IpAddr, IpAddr, u64) {
+            let address = |index: usize| IpAddr::try_from(&fields[index].1).unwrap();
+            (address(0), address(1), u64::try_from(&fields[5].1).unwrap())
+        }
+        let (exports, mut parser, mut theirs) =
+            (exports(&Scenario::default(), 600), NetflowParser::default(), Vec::new());
+        for packet in exports.iter().flat_map(|export| parser.parse_bytes(&export.payload).packets) {
+            match packet {
+                NetflowPacket::V5(packet) => {
+                    theirs.extend(
+                        packet
+                            .flowsets
+                            .iter()
+                            .map(|flow| (flow.src_addr.into(), flow.dst_addr.into(), flow.d_octets.into())),
+                    );
+                }
+                NetflowPacket::V9(packet) => packet.flowsets.iter().for_each(|set| {
+                    if let v9::FlowSetBody::Data(data) = &set.body {
+                        theirs.extend(data.fields.iter().map(|fields| summary(fields)));
+                    }
+                }),
+                NetflowPacket::IPFix(packet) => packet.flowsets.iter().for_each(|set| {
+                    if let ipfix::FlowSetBody::Data(data) = &set.body {
+                        theirs.extend(data.fields.iter().map(|fields| summary(fields)));
+                    }
+                }),
+                other => panic!("{other:?}"),
+            }
+        }
+        let ours = decode(&exports).into_iter();
+        let ours: Vec<_> = ours
+            .map(|flow| (flow.src_addr.unwrap().ip(), flow.dst_addr.unwrap().ip(), flow.bytes.unwrap()))
+            .collect();
+        assert_eq!(
+            exports.iter().map(|export| export.payload[1]).collect::<BTreeSet<_>>(),
+            [5, 9, 10].into()
+        );
+        assert!(ours.len() > 1_000 && ours.iter().any(|flow| flow.0.is_ipv6()));
+        assert_eq!(ours, theirs);
+    }
 
     fn exports(scenario: &Scenario, seconds: usize) -> Vec<Export> {
         Generator::new(scenario).unwrap().take(seconds).flat_map(|(_, exports)| exports).collect()
@@ -127,17 +185,14 @@ mod tests {
     fn a_week_has_rhythms_churn_heavy_tails_and_timeouts() {
         let scenario =
             Scenario { flows_per_second: 0.5, flush_seconds: vec![30, 30, 30], ..Scenario::default() };
-        let (mut decoder, mut columns) = (Decoder::default(), FlowColumns::default());
-        for Export { exporter, received, payload } in exports(&scenario, 7 * 86_400) {
-            assert_eq!(received.second().0 % 30, 0);
-            decoder
-                .decode(Datagram { exporter: exporter.into(), received, payload: &payload }, &mut columns)
-                .unwrap();
-        }
-        let flows: Vec<Flow> = columns.iter().collect();
+        let exports = exports(&scenario, 7 * 86_400);
+        assert!(exports.iter().all(|export| export.received.second().0 % 30 == 0));
+        let flows = decode(&exports);
         // The default scenario starts on a Monday at midnight.
         let during = |hours: std::ops::Range<i64>| {
-            flows.iter().filter(move |flow| hours.contains(&(flow.start.hour() - scenario.start.hour())))
+            flows
+                .iter()
+                .filter(move |flow| hours.contains(&(flow.start.unwrap().hour() - scenario.start.hour())))
         };
         assert!(during(34..40).count() > 2 * during(24..30).count(), "days are busier than nights");
         assert!(
@@ -153,6 +208,6 @@ mod tests {
         let mut bytes: Vec<u64> = flows.iter().filter_map(|flow| flow.bytes).collect();
         bytes.sort_unstable();
         assert!(bytes[bytes.len() * 99 / 100..].iter().sum::<u64>() > bytes.iter().sum::<u64>() / 2);
-        assert_eq!(flows.iter().map(|flow| flow.end - flow.start).max(), Some(1_800_000));
+        assert_eq!(flows.iter().map(|flow| flow.end.unwrap() - flow.start.unwrap()).max(), Some(1_800_000));
     }
 }

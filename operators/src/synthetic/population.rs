@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 use rand_distr::{Distribution, StandardNormal};
 
 use super::arrivals::daily_wave;
-use crate::flow::{Address, Flow};
+use flowseer_decoding::{Address, Flow};
 
 const FIRST_IPV4_DEVICE: u32 = 0x0a00_0001;
 const FIRST_IPV6_DEVICE: u128 = 0xfd00 << 112 | 1;
@@ -191,8 +191,8 @@ impl Host {
         let [(src_addr, src_port), (dst_addr, dst_port)] =
             ends.map(|(address, port)| (Some(address), Some(port)));
         Flow {
-            start,
-            end: start + (seconds.min(20_000.0) * 1e3) as i64,
+            start: Some(start),
+            end: Some(start + (seconds.min(20_000.0) * 1e3) as i64),
             src_addr,
             dst_addr,
             src_port,

@@ -8,7 +8,7 @@ use rand::Rng;
 
 use super::wire::{Encoder, Protocol};
 use super::{Export, Scenario};
-use crate::flow::Flow;
+use flowseer_decoding::Flow;
 
 const INACTIVE_TIMEOUT_SECONDS: i64 = 15;
 
@@ -46,13 +46,14 @@ impl Router {
     }
 
     pub fn observe(&mut self, mut flow: Flow) {
-        while flow.end - flow.start > self.active_timeout_millis {
-            let (bytes, cut) = (flow.bytes.unwrap_or(0), flow.start + self.active_timeout_millis);
-            let so_far = bytes * self.active_timeout_millis as u64 / (flow.end - flow.start) as u64;
-            self.hold(cut.second() + 1, Flow { end: cut, bytes: Some(so_far), ..flow });
-            flow = Flow { start: cut, bytes: Some(bytes - so_far), ..flow };
+        let (mut start, end) = (flow.start.unwrap_or_default(), flow.end.unwrap_or_default());
+        while end - start > self.active_timeout_millis {
+            let (bytes, cut) = (flow.bytes.unwrap_or(0), start + self.active_timeout_millis);
+            let so_far = bytes * self.active_timeout_millis as u64 / (end - start) as u64;
+            self.hold(cut.second() + 1, Flow { end: Some(cut), bytes: Some(so_far), ..flow });
+            (flow, start) = (Flow { start: Some(cut), bytes: Some(bytes - so_far), ..flow }, cut);
         }
-        self.hold(flow.end.second() + INACTIVE_TIMEOUT_SECONDS, flow);
+        self.hold(end.second() + INACTIVE_TIMEOUT_SECONDS, flow);
     }
 
     fn hold(&mut self, expires: Second, flow: Flow) {

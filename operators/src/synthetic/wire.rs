@@ -2,7 +2,8 @@
 
 use flowseer_schemas::{Millis, Second};
 
-use crate::flow::Flow;
+use flowseer_decoding::Flow;
+use flowseer_decoding::datagram::build::{Field, Header, put, record, set, template};
 
 /// With IPv6 records and the templates, a datagram still fits an Ethernet frame.
 const RECORDS_PER_DATAGRAM: usize = 20;
@@ -22,16 +23,6 @@ pub struct Encoder {
     boot: Millis,
     sequence: u32,
     templates_sent: Option<Second>,
-}
-
-/// Appends the low `length` bytes of each value.
-pub fn put(out: &mut Vec<u8>, fields: &[(u128, usize)]) {
-    fields.iter().for_each(|&(value, length)| out.extend_from_slice(&value.to_be_bytes()[16 - length..]));
-}
-
-/// A v9 or IPFIX set around `body`.
-pub fn set(id: u16, body: &[u8]) -> Vec<u8> {
-    [&id.to_be_bytes(), &(body.len() as u16 + 4).to_be_bytes(), body].concat()
 }
 
 fn is_v4(flow: &Flow) -> bool {
@@ -54,23 +45,26 @@ impl Encoder {
         flows.chunks(RECORDS_PER_DATAGRAM).map(datagram).collect()
     }
 
-    fn uptime(&self, time: Millis) -> u128 {
-        ((time - self.boot) as u32).into()
+    fn uptime(&self, time: Option<Millis>) -> u32 {
+        (time.unwrap_or_default() - self.boot) as u32
     }
 
-    fn next_sequence(&mut self, step: usize) -> u128 {
+    fn next_sequence(&mut self, step: usize) -> u32 {
         let next = self.sequence.wrapping_add(step as u32);
-        std::mem::replace(&mut self.sequence, next).into()
+        std::mem::replace(&mut self.sequence, next)
     }
 
     fn v5(&mut self, now: Second, flows: &[Flow]) -> Vec<u8> {
         let (mut out, sequence) = (Vec::new(), self.next_sequence(flows.len()));
-        let (count, uptime) = (flows.len() as u128, self.uptime(now.start()));
-        put(&mut out, &[(5, 2), (count, 2), (uptime, 4), (now.0 as u128, 4), (0, 4), (sequence, 4), (0, 4)]);
+        let (count, uptime) = (flows.len() as u128, self.uptime(Some(now.start())).into());
+        put(
+            &mut out,
+            &[(5, 2), (count, 2), (uptime, 4), (now.0 as u128, 4), (0, 4), (sequence.into(), 4), (0, 4)],
+        );
         for flow in flows {
             let [src, dst] = [flow.src_addr, flow.dst_addr].map(|address| address.unwrap_or_default().bits());
             put(&mut out, &[(src, 4), (dst, 4), (0, 8), (number(flow.packets), 4), (number(flow.bytes), 4)]);
-            put(&mut out, &[(self.uptime(flow.start), 4), (self.uptime(flow.end), 4)]);
+            put(&mut out, &[(self.uptime(flow.start).into(), 4), (self.uptime(flow.end).into(), 4)]);
             put(
                 &mut out,
                 &[
@@ -86,11 +80,12 @@ impl Encoder {
     }
 
     /// Element numbers with their values and lengths, which give both the template and the record.
-    fn fields(&self, flow: &Flow, v4: bool) -> [(u16, u128, usize); 9] {
+    fn fields(&self, flow: &Flow, v4: bool) -> [Field; 9] {
         let (src, dst, length) = if v4 { (8, 12, 4) } else { (27, 28, 16) };
         let [start, end] = match self.protocol {
-            Protocol::Ipfix => [(152, flow.start.0 as u128, 8), (153, flow.end.0 as u128, 8)],
-            _ => [(22, self.uptime(flow.start), 4), (21, self.uptime(flow.end), 4)],
+            Protocol::Ipfix => [(152, flow.start), (153, flow.end)]
+                .map(|(element, time)| (element, time.unwrap_or_default().0 as u128, 8)),
+            _ => [(22, self.uptime(flow.start).into(), 4), (21, self.uptime(flow.end).into(), 4)],
         };
         [
             (src, flow.src_addr.unwrap_or_default().bits(), length),
@@ -109,43 +104,22 @@ impl Encoder {
         let families = [(IPV4_TEMPLATE, true), (IPV6_TEMPLATE, false)];
         let (mut sets, mut count) = (Vec::new(), flows.len());
         if self.templates_sent.is_none_or(|sent| now - sent >= TEMPLATE_REFRESH_SECONDS) {
-            let mut body = Vec::new();
-            for (id, v4) in families {
-                let fields = self.fields(&Flow::default(), v4);
-                put(&mut body, &[(id.into(), 2), (fields.len() as u128, 2)]);
-                fields.iter().for_each(|&(element, _, length)| {
-                    put(&mut body, &[(element.into(), 2), (length as u128, 2)])
-                });
-            }
-            sets = set(if self.protocol == Protocol::V9 { 0 } else { 2 }, &body);
+            let templates = families.map(|(id, v4)| template(id, &self.fields(&Flow::default(), v4)));
+            sets.push(set(if self.protocol == Protocol::V9 { 0 } else { 2 }, &templates.concat()));
             (self.templates_sent, count) = (Some(now), count + families.len());
         }
         for (id, v4) in families {
             let mut body = Vec::new();
-            for flow in flows.iter().filter(|flow| is_v4(flow) == v4) {
-                put(&mut body, &self.fields(flow, v4).map(|(_, value, length)| (value, length)));
-            }
-            if !body.is_empty() {
-                sets.extend(set(id, &body));
-            }
+            flows
+                .iter()
+                .filter(|flow| is_v4(flow) == v4)
+                .for_each(|flow| record(&mut body, &self.fields(flow, v4)));
+            sets.extend((!body.is_empty()).then(|| set(id, &body)));
         }
-        let (mut out, seconds) = (Vec::new(), now.0 as u128);
-        if self.protocol == Protocol::V9 {
-            let (uptime, sequence) = (self.uptime(now.start()), self.next_sequence(1));
-            put(&mut out, &[(9, 2), (count as u128, 2), (uptime, 4), (seconds, 4), (sequence, 4), (1, 4)]);
-        } else {
-            put(
-                &mut out,
-                &[
-                    (10, 2),
-                    (sets.len() as u128 + 16, 2),
-                    (seconds, 4),
-                    (self.next_sequence(flows.len()), 4),
-                    (1, 4),
-                ],
-            );
+        let header = Header { exported: now, uptime: self.uptime(Some(now.start())), sequence: 0, domain: 1 };
+        match self.protocol {
+            Protocol::V9 => Header { sequence: self.next_sequence(1), ..header }.v9(count, &sets),
+            _ => Header { sequence: self.next_sequence(flows.len()), ..header }.ipfix(&sets),
         }
-        out.extend(sets);
-        out
     }
 }

@@ -1,0 +1,193 @@
+//! Decodes what exporters send: NetFlow v5, NetFlow v9 (RFC 3954), IPFIX (RFC 7011) and sFlow v5.
+//!
+//! A template is compiled once into the offsets of the fields that matter. After that a record costs a few
+//! loads and no allocation. What the decoder remembers depends on the datagrams and their order alone.
+
+pub mod build;
+mod netflow;
+mod quota;
+mod sequence;
+mod sflow;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use flowseer_schemas::stored::{self, Changes, State, Tracked};
+use flowseer_schemas::{Hour, Millis};
+use serde::{Deserialize, Serialize};
+
+use self::netflow::Templates;
+use self::quota::Quota;
+use self::sequence::Sequence;
+pub use self::sequence::Slip;
+use crate::{Address, Fault, Flow};
+
+const MAX_DATAGRAM_BYTES: usize = 65_535;
+const DOMAINS: Quota = Quota::new(1_024, "domains of an exporter", 262_144, "domains of all exporters");
+/// How long a silent domain is remembered, and how long once a table is half full.
+const MEMORY_MILLIS: i64 = 30 * 24 * Hour::MILLIS;
+const CROWDED_MEMORY_MILLIS: i64 = 24 * Hour::MILLIS;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Datagram<'a> {
+    pub exporter: Address,
+    pub received: Millis,
+    pub payload: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Protocol {
+    V5,
+    V9,
+    Ipfix,
+    Sflow,
+}
+
+/// The part of an exporter that has its own templates and sequence numbers. The UDP source port is no part of
+/// it, since that changes when an exporter restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct DomainId {
+    exporter: Address,
+    protocol: Protocol,
+    number: u32,
+}
+
+/// Where a datagram stands in its domain's sequence.
+struct Numbering {
+    domain: DomainId,
+    /// The exporter that its flows name.
+    exporter: Address,
+    sequence: u32,
+    /// How far it moves the sequence on; unknown while a template is missing.
+    step: Option<u32>,
+}
+
+/// A data set that was held in vain, as a datagram of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Abandoned {
+    pub exporter: Address,
+    pub received: Millis,
+    pub payload: Vec<u8>,
+    pub fault: Fault,
+}
+
+/// What calls of a [`Decoder`] have yielded. The caller takes it out.
+#[derive(Debug, Default)]
+pub struct Decoded {
+    pub flows: Vec<Flow>,
+    pub abandoned: Vec<Abandoned>,
+    pub slips: Vec<(Address, Slip)>,
+    /// Exporters for which data sets have been held or let go.
+    pub holding_changed: Vec<Address>,
+}
+
+/// Whether a payload starts as a flow export does.
+pub fn is_flow_export(payload: &[u8]) -> bool {
+    matches!(payload, [0, 5 | 9 | 10, ..] | [0, 0, 0, 5, ..])
+}
+
+/// Sorts an exporter's datagrams of one second as they were sent, as far as their headers tell.
+pub fn sending_order(payload: &[u8]) -> impl Ord + use<> {
+    let number = |offset: usize, length: usize| payload.get(offset..offset + length).map(wire::unsigned);
+    let is_data = |offset| number(offset, 2).is_some_and(|id| id >= 256);
+    match payload {
+        [0, 5, ..] => (number(8, 4), number(16, 4), true),
+        [0, 9, ..] => (number(8, 4), number(12, 4), is_data(20)),
+        // Templates do not move IPFIX's sequence on, so they share their number with the data after them.
+        [0, 10, ..] => (number(4, 4), number(8, 4), is_data(16)),
+        _ => (None, sflow::sequence(payload).map(u64::from), true),
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pulse {
+    last_heard: Millis,
+    sequence: Sequence,
+}
+
+pub struct Decoder {
+    pulses: Tracked<DomainId, Pulse>,
+    domains: Quota,
+    templates: Templates,
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self { pulses: Tracked::default(), domains: DOMAINS, templates: Templates::default() }
+    }
+}
+
+impl Decoder {
+    /// Adds the datagram's flows, after any that were held for a template in it. A faulty one adds none.
+    pub fn decode(&mut self, datagram: Datagram<'_>, out: &mut Decoded) -> Result<(), Fault> {
+        let before = out.flows.len();
+        let numbering = self.read(datagram, out).inspect_err(|_| out.flows.truncate(before))?;
+        let Numbering { domain, exporter, sequence, step } = numbering;
+        // Only v5 and sFlow get here with no room. They are counted all the same, without their sequence.
+        if self.hear(domain, datagram.received).is_ok()
+            && let Some(pulse) = self.pulses.get_mut(&domain)
+        {
+            pulse.last_heard = pulse.last_heard.max(datagram.received);
+            out.slips
+                .extend(pulse.sequence.follow(domain.protocol, sequence, step).map(|slip| (exporter, slip)));
+        }
+        let own = out.flows.len() - before;
+        self.templates.release(domain, datagram.received, out);
+        out.flows[before..].rotate_left(own);
+        Ok(())
+    }
+
+    fn read(&mut self, datagram: Datagram<'_>, out: &mut Decoded) -> Result<Numbering, Fault> {
+        Fault::if_over(datagram.payload.len(), MAX_DATAGRAM_BYTES, "bytes in a datagram")?;
+        match wire::Cursor::new(datagram.payload, "its header").u16()? {
+            0 if is_flow_export(datagram.payload) => sflow::decode(datagram, &mut out.flows),
+            5 => netflow::v5::decode(datagram, &mut out.flows),
+            9 | 10 => {
+                let message = netflow::Message::parse(datagram)?;
+                self.hear(message.header.domain, datagram.received)?;
+                self.templates.read(&message, out)
+            }
+            other => Err(Fault::UnknownVersion(other)),
+        }
+    }
+
+    fn hear(&mut self, domain: DomainId, now: Millis) -> Result<(), Fault> {
+        if !self.pulses.contains_key(&domain) {
+            self.domains.take(domain.exporter, 1)?;
+            self.pulses.insert(domain, Pulse { last_heard: now, sequence: Sequence::default() });
+        }
+        Ok(())
+    }
+
+    /// Gives up on data that has waited too long, and forgets silent domains. Call it about once a minute.
+    pub fn sweep(&mut self, now: Millis, out: &mut Decoded) {
+        self.templates.sweep(now, out);
+        let crowded = self.domains.is_half_full() || self.templates.is_half_full();
+        let oldest = now - if crowded { CROWDED_MEMORY_MILLIS } else { MEMORY_MILLIS };
+        for (domain, _) in self.pulses.extract(|_, pulse| pulse.last_heard < oldest) {
+            self.domains.give_back(domain.exporter, 1);
+            self.templates.forget(domain);
+        }
+    }
+
+    /// For the end of the input: lets go of held data. Returns whether it has to be called again.
+    pub fn finish(&mut self, out: &mut Decoded) -> bool {
+        self.templates.sweep(Millis(i64::MAX), out)
+    }
+
+    /// Some of the templates for which data of `exporter` is waiting.
+    pub fn missing_templates(&self, exporter: Address) -> Vec<u16> {
+        self.templates.missing(exporter)
+    }
+
+    pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> stored::Result<()> {
+        self.pulses.save(&format!("{prefix}pulse/"), changes)?;
+        self.templates.save(prefix, changes)
+    }
+
+    pub fn restore(state: &State, prefix: &str) -> stored::Result<Self> {
+        let pulses: Tracked<DomainId, Pulse> = Tracked::restore(state, &format!("{prefix}pulse/"))?;
+        let domains = DOMAINS.with_usage(pulses.keys().map(|domain| (domain.exporter, 1)));
+        Ok(Self { pulses, domains, templates: Templates::restore(state, prefix)? })
+    }
+}

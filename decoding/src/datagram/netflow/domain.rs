@@ -1,0 +1,86 @@
+//! What one observation domain of an exporter has announced: templates, sampling rates and its boot time.
+
+use std::collections::BTreeMap;
+
+use flowseer_schemas::Millis;
+use serde::{Deserialize, Serialize};
+
+use super::element::Element;
+use super::record::Record;
+use super::template::Template;
+use crate::Sampling;
+
+/// What a sampling rate is charged against the exporter's quota.
+pub const RATE_WEIGHT: usize = 64;
+
+/// What an announced sampling rate applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Scope {
+    Domain,
+    Sampler(u64),
+    Interface(u64),
+}
+
+impl Scope {
+    pub fn of_options(record: Record<'_>) -> Self {
+        let interface = || record.non_zero(Element::InInterface).map(Self::Interface);
+        record.number(Element::SamplerId).map(Self::Sampler).or_else(interface).unwrap_or(Self::Domain)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Domain {
+    pub templates: BTreeMap<u16, Template>,
+    pub sampling_rates: BTreeMap<Scope, u32>,
+    pub boot: Option<Millis>,
+    /// Since when held data may have its template.
+    pub templates_came: Option<Millis>,
+}
+
+impl Domain {
+    /// Roughly the memory that it takes.
+    pub fn weight(&self) -> usize {
+        self.templates.values().map(Template::weight).sum::<usize>() + self.sampling_rates.len() * RATE_WEIGHT
+    }
+
+    /// Whether its templates speak of sampling, and no rate has come yet.
+    pub fn awaits_sampling_rate(&self) -> bool {
+        use Element::*;
+        let of_options =
+            [SamplingInterval, RandomInterval, PacketInterval, SamplePopulation, SamplingProbability];
+        self.sampling_rates.is_empty()
+            && self.templates.values().any(|template| match template.definition.options {
+                true => of_options.into_iter().any(|element| template.has(element)),
+                false => template.has(SamplerId),
+            })
+    }
+
+    #[inline]
+    pub fn sampling(&self, record: Record<'_>) -> (Option<u32>, Sampling) {
+        if let rate @ Some(_) = record.sampling_rate() {
+            return (rate, Sampling::Record);
+        }
+        let (rates, sampler) = (&self.sampling_rates, record.number(Element::SamplerId));
+        let announced = || {
+            let of_interface = |element| rates.get(&Scope::Interface(record.number(element)?));
+            // With one sampler, there is no need for records to name it.
+            let only_sampler = || match rates.first_key_value() {
+                Some((Scope::Sampler(_), rate)) if rates.len() == 1 && sampler.is_none() => Some(rate),
+                _ => None,
+            };
+            let of_egress = || {
+                of_interface(Element::OutInterface)
+                    .filter(|_| record.number(Element::FlowDirection) == Some(1))
+            };
+            let of_sampler = sampler.and_then(|sampler| rates.get(&Scope::Sampler(sampler)));
+            let specific = of_sampler.or_else(of_egress).or_else(|| of_interface(Element::InInterface));
+            specific.or_else(|| rates.get(&Scope::Domain)).or_else(only_sampler).copied()
+        };
+        match if rates.is_empty() { None } else { announced() } {
+            rate @ Some(_) => (rate, Sampling::Options),
+            // Exporters that do not sample send sampler 0.
+            None if sampler.is_some_and(|sampler| sampler > 0) => (None, Sampling::UnknownSampler),
+            None => (None, Sampling::Unstated),
+        }
+    }
+}

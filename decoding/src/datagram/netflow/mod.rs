@@ -1,0 +1,235 @@
+//! NetFlow v9 and IPFIX: templates and options are learnt, and data is read by them or held for them.
+
+mod domain;
+mod element;
+mod held;
+mod message;
+mod record;
+mod template;
+mod times;
+pub(super) mod v5;
+
+use flowseer_schemas::stored::{self, Changes, State, Tracked};
+use flowseer_schemas::{Hour, Millis, Second};
+
+use self::domain::{Domain, RATE_WEIGHT, Scope};
+use self::held::{Held, HeldSet};
+use self::message::Header;
+pub use self::message::Message;
+use self::record::Record;
+use self::template::{Definition, FIRST_TEMPLATE_ID, Template};
+use super::quota::Quota;
+use super::wire::Cursor;
+use super::{Datagram, Decoded, DomainId, Numbering, Protocol};
+use crate::{Address, Fault, Flow};
+
+const MEMORY: Quota =
+    Quota::new(4 << 20, "bytes of an exporter's templates", 256 << 20, "bytes of all exporters' templates");
+/// Twice the longest interval at which common exporters repeat their templates.
+const HOLD_MILLIS: i64 = Hour::MILLIS;
+/// How much longer held data waits for a sampling rate, which often follows the templates.
+const RATE_WAIT_MILLIS: i64 = 60 * Second::MILLIS;
+/// Held data is let go in portions of about this many records.
+const RELEASE_RECORDS: usize = 100_000;
+const MAX_MISSING_SHOWN: usize = 16;
+
+pub struct Templates {
+    domains: Tracked<DomainId, Domain>,
+    quota: Quota,
+    held: Held,
+    /// Records with variable-length fields are packed in here, so that they have fixed offsets too.
+    packed: Vec<u8>,
+}
+
+impl Default for Templates {
+    fn default() -> Self {
+        Self { domains: Tracked::default(), quota: MEMORY, held: Held::default(), packed: Vec::new() }
+    }
+}
+
+impl Templates {
+    pub(super) fn read(&mut self, message: &Message<'_>, out: &mut Decoded) -> Result<Numbering, Fault> {
+        let (header, domain) = (&message.header, message.header.domain);
+        let (mut records, mut unknown) = (0, Vec::new());
+        for (id, set) in message.sets {
+            match (domain.protocol, id) {
+                (Protocol::V9, 0) | (Protocol::Ipfix, 2) => self.define(header, set, false)?,
+                (Protocol::V9, 1) | (Protocol::Ipfix, 3) => self.define(header, set, true)?,
+                (_, ..FIRST_TEMPLATE_ID) => return Err(Fault::Malformed("a set has a reserved id")),
+                _ => match self.read_set(header, id, set, &mut out.flows)? {
+                    Some(count) => records += count,
+                    None => unknown.push((id, set)),
+                },
+            }
+        }
+        let step =
+            if domain.protocol == Protocol::V9 { Some(1) } else { unknown.is_empty().then_some(records) };
+        // Only now, since a faulty datagram is set aside whole.
+        for (id, set) in unknown {
+            self.held.hold(
+                domain,
+                id,
+                HeldSet { received: header.received, payload: message.only(id, set) },
+                out,
+            );
+        }
+        Ok(Numbering { domain, exporter: domain.exporter, sequence: header.sequence, step })
+    }
+
+    fn template(&self, domain: DomainId, id: u16) -> Option<&Template> {
+        self.domains.get(&domain)?.templates.get(&id)
+    }
+
+    fn define(&mut self, header: &Header, set: &[u8], options: bool) -> Result<(), Fault> {
+        let (domain, mut cursor) = (header.domain, Cursor::new(set, "a template"));
+        // No template has the id zero, so that is where padding starts.
+        while cursor.rest.len() >= 4 && !cursor.rest.starts_with(&[0, 0]) {
+            let (id, definition) = Definition::parse(&mut cursor, domain.protocol, options)?;
+            let known = self.template(domain, id);
+            if definition.fields.is_empty() {
+                self.withdraw(domain, id, options);
+            } else if known.is_none_or(|known| known.definition != definition) {
+                let (old_weight, template) = (known.map_or(0, Template::weight), Template::from(definition));
+                match template.weight().checked_sub(old_weight) {
+                    Some(growth @ 1..) => self.quota.take(domain.exporter, growth)?,
+                    _ => self.quota.give_back(domain.exporter, old_weight - template.weight()),
+                }
+                let announced = self.domains.get_or_default(domain);
+                announced.templates.insert(id, template);
+                announced.templates_came.get_or_insert(header.received);
+            }
+        }
+        Ok(())
+    }
+
+    /// RFC 7011, section 8.1. The id of the set itself stands for all templates of its kind.
+    fn withdraw(&mut self, domain: DomainId, id: u16, options: bool) {
+        let Some(known) = self.domains.get_mut(&domain).filter(|_| domain.protocol == Protocol::Ipfix) else {
+            return;
+        };
+        let ids = if id == 2 + u16::from(options) { 0..=u16::MAX } else { id..=id };
+        for (_, template) in
+            known.templates.extract_if(ids, |_, template| template.definition.options == options)
+        {
+            self.quota.give_back(domain.exporter, template.weight());
+        }
+    }
+
+    /// Returns how many records the set has, or none if its template is unknown.
+    fn read_set(
+        &mut self,
+        header: &Header,
+        id: u16,
+        set: &[u8],
+        flows: &mut Vec<Flow>,
+    ) -> Result<Option<u32>, Fault> {
+        let Some(domain) = self.domains.get(&header.domain) else { return Ok(None) };
+        let Some(template) = domain.templates.get(&id) else { return Ok(None) };
+        let (mut count, mut rates, mut boot) = (0, Vec::new(), domain.boot);
+        template.records(set, &mut self.packed, |bytes| {
+            let record = Record { template, bytes };
+            count += 1;
+            if template.definition.options {
+                rates.extend(record.sampling_rate().map(|rate| (Scope::of_options(record), rate)));
+                boot = record.boot().or(boot);
+            } else {
+                let (sampling_rate, sampling) = domain.sampling(record);
+                flows.push(Flow { sampling_rate, sampling, ..record.flow(header, domain.boot) });
+            }
+        })?;
+        if boot != domain.boot
+            || rates.iter().any(|(scope, rate)| domain.sampling_rates.get(scope) != Some(rate))
+        {
+            let domain = self.domains.get_or_default(header.domain);
+            domain.boot = boot;
+            for (scope, rate) in rates {
+                if !domain.sampling_rates.contains_key(&scope) {
+                    self.quota.take(header.domain.exporter, RATE_WEIGHT)?;
+                }
+                domain.sampling_rates.insert(scope, rate);
+            }
+        }
+        Ok(Some(count))
+    }
+
+    /// Decodes held data whose template has come, oldest first.
+    pub(super) fn release(&mut self, id: DomainId, now: Millis, out: &mut Decoded) {
+        let Some(came) = self.domains.get(&id).and_then(|domain| domain.templates_came) else { return };
+        self.release_kind(id, true, out);
+        let waits = now - came < RATE_WAIT_MILLIS && self.domains[&id].awaits_sampling_rate();
+        if !waits && self.release_kind(id, false, out) {
+            self.domains.get_or_default(id).templates_came = None;
+        }
+    }
+
+    /// Returns whether all sets of this kind have been let go.
+    fn release_kind(&mut self, domain: DomainId, options: bool, out: &mut Decoded) -> bool {
+        let of_kind = self.domains[&domain].templates.iter().filter(|(_, t)| t.definition.options == options);
+        let mut firsts: std::collections::BTreeSet<_> =
+            of_kind.filter_map(|(&id, _)| self.held.first(domain, id)).collect();
+        while let Some((_, place)) = firsts.pop_first() {
+            if !options && out.flows.len() >= RELEASE_RECORDS {
+                return false;
+            }
+            if let Some(set) = self.held.take(place, out) {
+                let before = out.flows.len();
+                let datagram =
+                    Datagram { exporter: domain.exporter, received: set.received, payload: &set.payload };
+                if let Err(fault) = Message::parse(datagram).and_then(|message| self.read(&message, out)) {
+                    out.flows.truncate(before);
+                    set.abandon(domain.exporter, fault, out);
+                }
+            }
+            firsts.extend(self.held.first(domain, place.template));
+        }
+        true
+    }
+
+    /// Lets go of what is due at `now`. Returns whether any data is still held.
+    pub(super) fn sweep(&mut self, now: Millis, out: &mut Decoded) -> bool {
+        for (domain, template) in Vec::from_iter(self.held.awaited(Address::default())) {
+            if self.template(domain, template).is_some() {
+                self.release(domain, now, out);
+                continue;
+            }
+            while let Some((_, place)) =
+                self.held.first(domain, template).filter(|&(came, _)| now - came > HOLD_MILLIS)
+                && let Some(set) = self.held.take(place, out)
+            {
+                set.abandon(domain.exporter, Fault::MissingTemplate(template), out);
+            }
+        }
+        !self.held.is_empty()
+    }
+
+    pub(super) fn forget(&mut self, id: DomainId) {
+        if let Some(domain) = self.domains.remove(&id) {
+            self.quota.give_back(id.exporter, domain.weight());
+        }
+    }
+
+    pub(super) fn is_half_full(&self) -> bool {
+        self.quota.is_half_full()
+    }
+
+    pub(super) fn missing(&self, exporter: Address) -> Vec<u16> {
+        let awaited = self.held.awaited(exporter).take_while(|(domain, _)| domain.exporter == exporter);
+        awaited.map(|(_, template)| template).take(MAX_MISSING_SHOWN).collect()
+    }
+
+    pub(super) fn save(&mut self, prefix: &str, changes: &mut Changes) -> stored::Result<()> {
+        self.domains.save(&format!("{prefix}domain/"), changes)?;
+        self.held.save(&format!("{prefix}held/"), changes)
+    }
+
+    pub(super) fn restore(state: &State, prefix: &str) -> stored::Result<Self> {
+        let domains: Tracked<DomainId, Domain> = Tracked::restore(state, &format!("{prefix}domain/"))?;
+        let quota = MEMORY.with_usage(domains.iter().map(|(id, domain)| (id.exporter, domain.weight())));
+        Ok(Self {
+            domains,
+            quota,
+            held: Held::restore(state, &format!("{prefix}held/"))?,
+            packed: Vec::new(),
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! What a data record means: which of its elements give the addresses, the counters and the sampling rate.
+
+use flowseer_schemas::Millis;
+
+use super::element::Element::{self, *};
+use super::message::Header;
+use super::template::Template;
+use crate::datagram::wire::unsigned;
+use crate::{Address, Counts, Direction, Flow};
+
+const FLOW_CREATED: u64 = 1;
+const FLOW_DELETED: u64 = 2;
+const FLOW_UPDATED: u64 = 5;
+const END_OF_FLOW_DETECTED: u64 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub template: &'a Template,
+    pub bytes: &'a [u8],
+}
+
+impl Record<'_> {
+    #[inline]
+    pub fn number(self, element: Element) -> Option<u64> {
+        self.template.bytes(element, self.bytes).map(unsigned)
+    }
+
+    #[inline]
+    pub fn non_zero(self, element: Element) -> Option<u64> {
+        self.number(element).filter(|&value| value != 0)
+    }
+
+    #[inline]
+    fn address(self, element: Element) -> Option<Address> {
+        Address::from_slice(self.template.bytes(element, self.bytes)?)
+    }
+
+    #[inline]
+    pub fn flow(self, header: &Header, boot: Option<Millis>) -> Flow {
+        let direction = self.number(FlowDirection).and_then(Direction::from_number);
+        let (src_addr, dst_addr) = self.addresses(direction);
+        let (start, end) = self.times(header, boot);
+        let nat = |element| self.address(element).and_then(Address::specified);
+        let mut flow = Flow {
+            exporter: header.domain.exporter,
+            received: header.received,
+            exported: Some(header.exported),
+            start,
+            end,
+            src_addr,
+            dst_addr,
+            src_port: self.number(SrcPort).map(|port| port as u16),
+            dst_port: self.number(DstPort).map(|port| port as u16),
+            protocol: self.number(IpProtocol).map(|protocol| protocol as u8),
+            bytes: self.number(Bytes),
+            packets: self.number(Packets),
+            reverse_bytes: self.number(ReverseBytes),
+            post_bytes: self.number(PostBytes),
+            nat_dst_addr: nat(NatDstV4).or_else(|| nat(NatDstV6)),
+            nat_dst_port: self.non_zero(NatDstPort).map(|port| port as u16),
+            direction,
+            in_if: self.non_zero(InInterface).map(|index| index as u32),
+            out_if: self.non_zero(OutInterface).map(|index| index as u32),
+            flows: self.non_zero(Flows).map(|flows| flows.try_into().unwrap_or(u32::MAX)),
+            ..Flow::default()
+        };
+        if flow.bytes.is_none() {
+            self.other_counters(&mut flow);
+        }
+        flow
+    }
+
+    /// Firewalls that do send the usual counter mean a delta by it, whatever the event.
+    fn other_counters(self, flow: &mut Flow) {
+        let event = self.number(FirewallEvent);
+        flow.packets =
+            [Packets, TotalPackets, InitiatorPackets, PostPackets].into_iter().find_map(|e| self.number(e));
+        if let total @ Some(_) = self.number(TotalBytes) {
+            let ended = event == Some(FLOW_DELETED) || self.number(EndReason) == Some(END_OF_FLOW_DETECTED);
+            (flow.bytes, flow.reverse_bytes) = (total, self.number(ReverseTotalBytes));
+            flow.counts = if ended { Counts::Final } else { Counts::Total };
+            // The start as it was sent, since a time worked out from an uptime varies by a second.
+            flow.flow_id =
+                [StartMillis, StartNtp, StartSeconds, StartUptime].into_iter().find_map(|e| self.non_zero(e));
+        } else if let sent @ Some(_) = self.number(InitiatorBytes) {
+            (flow.bytes, flow.reverse_bytes) = (sent, self.number(ResponderBytes));
+            flow.counts = match event {
+                Some(FLOW_CREATED | FLOW_UPDATED) => Counts::Update,
+                Some(FLOW_DELETED) => Counts::Final,
+                _ => Counts::Delta,
+            };
+            flow.flow_id = self.number(FlowId);
+        } else {
+            flow.bytes = self.number(FrameBytes).or(flow.post_bytes);
+        }
+        // A connection counts once, when it ends.
+        if matches!(event, Some(FLOW_CREATED | FLOW_UPDATED)) {
+            flow.flows = Some(0);
+        }
+    }
+
+    /// A template may hold both families, with zeros in the one that a record does not use.
+    #[inline]
+    fn addresses(self, direction: Option<Direction>) -> (Option<Address>, Option<Address>) {
+        let v4 = (self.address(SrcV4), self.address(DstV4));
+        if v4.0.and_then(Address::specified).or(v4.1.and_then(Address::specified)).is_some() {
+            return v4;
+        }
+        match (self.address(SrcV6), self.address(DstV6), self.address(StationV4)) {
+            // A wireless controller names only its client.
+            (None, None, station @ Some(_)) if direction == Some(Direction::Egress) => (None, station),
+            (None, None, station @ Some(_)) => (station, None),
+            (None, None, None) => v4,
+            (src, dst, _) => (src, dst),
+        }
+    }
+
+    /// One packet in how many, if the record says so (RFC 5477, section 8.2).
+    #[inline]
+    pub fn sampling_rate(self) -> Option<u32> {
+        let ratio = |all: u64, taken: u64| all.saturating_add(taken / 2) / taken;
+        let rate = if let (Some(size), Some(population)) =
+            (self.non_zero(SampleSize), self.non_zero(SamplePopulation))
+        {
+            ratio(population, size)
+        } else if let (Some(taken), Some(skipped)) = (self.non_zero(PacketInterval), self.number(PacketSpace))
+        {
+            ratio(taken.saturating_add(skipped), taken)
+        } else if let Some(bits) = self.non_zero(SamplingProbability) {
+            let probability =
+                u32::try_from(bits).map_or(f64::from_bits(bits), |bits| f32::from_bits(bits).into());
+            probability.recip().round() as u64
+        } else {
+            self.non_zero(RandomInterval)
+                .or(self.non_zero(SamplingInterval))
+                .or(self.non_zero(PacketInterval))?
+        };
+        u32::try_from(rate).ok().filter(|&rate| rate > 0)
+    }
+}

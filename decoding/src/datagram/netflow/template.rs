@@ -1,0 +1,189 @@
+//! Templates: read from the wire, and compiled into the offset of each element that matters.
+
+use serde::{Deserialize, Serialize};
+
+use super::element::{Element, REVERSE};
+use crate::Fault;
+use crate::datagram::Protocol;
+use crate::datagram::wire::Cursor;
+
+pub const FIRST_TEMPLATE_ID: u16 = 256;
+const MAX_FIELDS: usize = 1_024;
+const VARIABLE_LENGTH: u16 = 0xffff;
+const ENTERPRISE_BIT: u16 = 0x8000;
+const REVERSE_ENTERPRISE: u32 = 29_305;
+const V9_INTERFACE_SCOPE: u16 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Registry {
+    Iana,
+    /// v9 numbers its scope fields on their own: scope 1 is "system", not a byte count.
+    V9Scope,
+    Enterprise(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Field {
+    registry: Registry,
+    number: u16,
+    length: u16,
+}
+
+impl Field {
+    fn element(self) -> Option<Element> {
+        match self.registry {
+            Registry::Iana => Element::of(self.number.into(), self.length),
+            Registry::Enterprise(REVERSE_ENTERPRISE) => {
+                Element::of(REVERSE + u32::from(self.number), self.length)
+            }
+            Registry::V9Scope if self.number == V9_INTERFACE_SCOPE && self.length <= 8 => {
+                Some(Element::InInterface)
+            }
+            Registry::V9Scope | Registry::Enterprise(_) => None,
+        }
+    }
+}
+
+/// A template as the exporter sent it. This is what is stored, so a later release can read more of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub options: bool,
+    pub fields: Vec<Field>,
+}
+
+impl Definition {
+    /// Reads the next template of a set, with its id. One with no fields is a withdrawal.
+    pub(super) fn parse(
+        cursor: &mut Cursor<'_>,
+        protocol: Protocol,
+        options: bool,
+    ) -> Result<(u16, Self), Fault> {
+        let (id, count) = (cursor.u16()?, usize::from(cursor.u16()?));
+        let (scopes, count) = match (protocol, options) {
+            // Here the counts are lengths in bytes, of the scope fields and of the rest.
+            (Protocol::V9, true) => (count / 4, count / 4 + usize::from(cursor.u16()?) / 4),
+            (Protocol::Ipfix, true) if count > 0 => cursor.u16().map(|_scopes| (0, count))?,
+            _ => (0, count),
+        };
+        if count > MAX_FIELDS {
+            return Err(Fault::OverLimit { what: "fields in a template", limit: MAX_FIELDS });
+        }
+        let field = |index| {
+            let (number, length) = (cursor.u16()?, cursor.u16()?);
+            Ok(if protocol == Protocol::Ipfix && number & ENTERPRISE_BIT != 0 {
+                Field {
+                    registry: Registry::Enterprise(cursor.u32()?),
+                    number: number & !ENTERPRISE_BIT,
+                    length,
+                }
+            } else {
+                Field {
+                    registry: if index < scopes { Registry::V9Scope } else { Registry::Iana },
+                    number,
+                    length,
+                }
+            })
+        };
+        let fields = (0..count).map(field).collect::<Result<Vec<_>, Fault>>()?;
+        if count > 0 && id < FIRST_TEMPLATE_ID {
+            return Err(Fault::Malformed("a template has an id below 256"));
+        }
+        if count > 0 && fields.iter().all(|field| field.length == 0) {
+            return Err(Fault::Malformed("a template describes records of no length"));
+        }
+        Ok((id, Self { options, fields }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    offset: u32,
+    /// Zero where the template lacks the element.
+    length: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Definition", into = "Definition")]
+pub struct Template {
+    pub definition: Definition,
+    slots: [Slot; Element::COUNT],
+    /// The length of all fixed-length fields together; the slots point into those alone.
+    fixed_length: usize,
+    /// The fixed bytes before each variable-length field.
+    runs: Vec<usize>,
+}
+
+impl From<Template> for Definition {
+    fn from(template: Template) -> Self {
+        template.definition
+    }
+}
+
+impl From<Definition> for Template {
+    fn from(definition: Definition) -> Self {
+        let mut slots = [Slot::default(); Element::COUNT];
+        let (mut offset, mut run_start, mut runs) = (0, 0, Vec::new());
+        for field in &definition.fields {
+            if field.length == VARIABLE_LENGTH {
+                runs.push((offset - run_start) as usize);
+                run_start = offset;
+                continue;
+            }
+            // Of a repeated element the first is the outer header's (RFC 7011, section 8).
+            if let Some(slot) =
+                field.element().map(|element| &mut slots[element as usize]).filter(|slot| slot.length == 0)
+            {
+                *slot = Slot { offset, length: field.length.into() };
+            }
+            offset += u32::from(field.length);
+        }
+        Self { definition, slots, fixed_length: offset as usize, runs }
+    }
+}
+
+impl Template {
+    /// Roughly the memory that it takes. It is fixed here, since it decides what is refused.
+    pub fn weight(&self) -> usize {
+        512 + 16 * self.definition.fields.len()
+    }
+
+    pub fn has(&self, element: Element) -> bool {
+        self.slots[element as usize].length > 0
+    }
+
+    #[inline]
+    pub fn bytes<'a>(&self, element: Element, record: &'a [u8]) -> Option<&'a [u8]> {
+        let Slot { offset, length } = self.slots[element as usize];
+        if length == 0 { None } else { record.get(offset as usize..(offset + length) as usize) }
+    }
+
+    /// Calls `visit` with the fixed-length fields of each record in a set. What is too short for a
+    /// record at the set's end is padding.
+    #[inline]
+    pub fn records(
+        &self,
+        set: &[u8],
+        packed: &mut Vec<u8>,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<(), Fault> {
+        if self.runs.is_empty() {
+            set.chunks_exact(self.fixed_length).for_each(visit);
+            return Ok(());
+        }
+        let mut cursor = Cursor::new(set, "a record");
+        while cursor.rest.len() >= self.fixed_length + self.runs.len() {
+            packed.clear();
+            for &run in &self.runs {
+                packed.extend_from_slice(cursor.take(run)?);
+                let length = match cursor.u8()? {
+                    255 => cursor.u16()?,
+                    short => short.into(),
+                };
+                cursor.take(length.into())?;
+            }
+            packed.extend_from_slice(cursor.take(self.fixed_length - packed.len())?);
+            visit(packed);
+        }
+        Ok(())
+    }
+}

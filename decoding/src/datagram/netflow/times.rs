@@ -1,0 +1,75 @@
+//! When a record's flow began and ended, on its exporter's clock.
+
+use flowseer_schemas::{Hour, Millis, Second};
+
+use super::element::Element::{self, *};
+use super::message::Header;
+use super::record::Record;
+
+const NTP_TO_UNIX_SECONDS: u32 = 2_208_988_800;
+/// How long before or after its export a flow can believably have ended.
+const BELIEVABLE_END: std::ops::RangeInclusive<i64> = -24 * Hour::MILLIS..=5 * 60 * Second::MILLIS;
+
+/// The times of two readings of a 32-bit uptime, which showed `uptime` at `exported`.
+///
+/// The counter wraps every 49.7 days, and a flow may end just after its header was stamped, so differences are
+/// signed. If the uptime is unknown, or is not the one that timed the flow, the flow ends when it was exported.
+#[inline]
+pub fn from_uptimes(exported: Millis, uptime: Option<u32>, first: u32, last: u32) -> (Millis, Millis) {
+    let difference = |from: u32, to: u32| i64::from(to.wrapping_sub(from) as i32);
+    let since_export = uptime.map(|uptime| difference(uptime, last));
+    let end = exported + since_export.filter(|millis| BELIEVABLE_END.contains(millis)).unwrap_or(0);
+    (end + difference(last, first), end)
+}
+
+impl Record<'_> {
+    pub fn boot(self) -> Option<Millis> {
+        self.non_zero(BootMillis).map(|millis| Millis(millis as i64))
+    }
+
+    /// Absolute times come first, then uptimes, then what a duration or the time of an event tells.
+    #[inline]
+    pub fn times(self, header: &Header, boot: Option<Millis>) -> (Option<Millis>, Option<Millis>) {
+        let exported = header.exported;
+        let mut start = self.absolute_time([StartMillis, StartNtp, StartSeconds, StartMicrosAgo], exported);
+        let mut end = self.absolute_time([EndMillis, EndNtp, EndSeconds, EndMicrosAgo], exported);
+        if start.is_none() && end.is_none() {
+            let (first, last) = (self.number(StartUptime), self.number(EndUptime));
+            if let (Some(from), Some(to)) = (first.or(last), last.or(first)) {
+                let uptime =
+                    header.uptime.or_else(|| self.boot().or(boot).map(|boot| (exported - boot) as u32));
+                let (from, to) = from_uptimes(exported, uptime, from as u32, to as u32);
+                (start, end) = (first.and(Some(from)), last.and(Some(to)));
+            }
+        }
+        if start.is_some() && end.is_some() {
+            return (start, end);
+        }
+        let duration =
+            self.number(DurationMillis).or(self.number(DurationMicros).map(|micros| micros / 1_000));
+        let duration = duration.map(|millis| i64::from(millis as u32));
+        let observed = self.non_zero(ObservationMillis).map(|millis| Millis(millis as i64));
+        let end = end.or_else(|| Some(start? + duration?)).or(observed).or(duration.and(Some(exported)));
+        (start.or_else(|| Some(end? - duration?)), end)
+    }
+
+    #[inline]
+    fn absolute_time(
+        self,
+        [millis, ntp, seconds, micros_ago]: [Element; 4],
+        exported: Millis,
+    ) -> Option<Millis> {
+        if let Some(millis) = self.non_zero(millis) {
+            Some(Millis(millis as i64))
+        } else if let Some(ntp) = self.non_zero(ntp) {
+            // Wrapping carries the date across the end of NTP's era in 2036.
+            let second = Second(((ntp >> 32) as u32).wrapping_sub(NTP_TO_UNIX_SECONDS).into());
+            // Half a microsecond is added, since a whole millisecond has no exact binary fraction.
+            Some(second.start() + ((((ntp & 0xffff_ffff) + 2_148) * 1_000) >> 32) as i64)
+        } else if let Some(seconds) = self.non_zero(seconds) {
+            Some(Second(seconds as i64).start())
+        } else {
+            self.number(micros_ago).map(|micros| exported - (micros / 1_000) as i64)
+        }
+    }
+}

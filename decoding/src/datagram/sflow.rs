@@ -1,0 +1,132 @@
+//! sFlow version 5: each flow sample is one packet, counted by the length of its frame.
+
+use std::net::IpAddr;
+
+use super::wire::Cursor;
+use super::{Datagram, DomainId, Numbering, Protocol};
+use crate::packet::IpPacket;
+use crate::{Address, Direction, Fault, Flow, Sampling};
+
+const FLOW_SAMPLE: u32 = 1;
+const EXPANDED_FLOW_SAMPLE: u32 = 3;
+
+const RAW_HEADER: u32 = 1;
+const ETHERNET_FRAME: u32 = 2;
+const IPV4_DATA: u32 = 3;
+const IPV6_DATA: u32 = 4;
+const EXTENDED_NAT: u32 = 1_007;
+
+const ETHERNET_HEADER: u32 = 1;
+const IPV4_HEADER: u32 = 11;
+const IPV6_HEADER: u32 = 12;
+
+/// The agent, the sub-agent and the sequence number.
+fn header(cursor: &mut Cursor<'_>) -> Result<(Option<Address>, u32, u32), Fault> {
+    let _version = cursor.u32()?;
+    Ok((address(cursor)?, cursor.u32()?, cursor.u32()?))
+}
+
+pub fn sequence(payload: &[u8]) -> Option<u32> {
+    header(&mut Cursor::new(payload, "its header")).ok().map(|(_, _, sequence)| sequence)
+}
+
+pub fn decode(datagram: Datagram<'_>, flows: &mut Vec<Flow>) -> Result<Numbering, Fault> {
+    let mut cursor = Cursor::new(datagram.payload, "its header");
+    let (agent, sub_agent, sequence) = header(&mut cursor)?;
+    let (_uptime, samples) = (cursor.u32()?, cursor.u32()?);
+    // The agent's address stays the same whichever interface or relay the datagram took.
+    let exporter = agent.filter(|agent| !IpAddr::is_loopback(&agent.ip())).unwrap_or(datagram.exporter);
+    let mut cursor = Cursor::new(cursor.rest, "a sample");
+    for _ in 0..samples {
+        if let (format @ (FLOW_SAMPLE | EXPANDED_FLOW_SAMPLE), sample) = tagged(&mut cursor)? {
+            let flow = flow_sample(sample, format == EXPANDED_FLOW_SAMPLE)?;
+            flows.push(Flow { exporter, received: datagram.received, ..flow });
+        }
+    }
+    // Domains belong to the sender, which could otherwise claim any number of agents.
+    let number = (exporter.bits() as u32).wrapping_mul(0x9e37_79b1) ^ sub_agent;
+    let domain = DomainId { exporter: datagram.exporter, protocol: Protocol::Sflow, number };
+    Ok(Numbering { domain, exporter, sequence, step: Some(1) })
+}
+
+fn address(cursor: &mut Cursor<'_>) -> Result<Option<Address>, Fault> {
+    let length = match cursor.u32()? {
+        0 => 0,
+        1 => 4,
+        2 => 16,
+        _ => return Err(Fault::Malformed("an sFlow address is neither IPv4 nor IPv6")),
+    };
+    Ok(Address::from_slice(cursor.take(length)?).and_then(Address::specified))
+}
+
+/// A format, and the data that has it. A vendor's formats are above 4,095.
+fn tagged<'a>(cursor: &mut Cursor<'a>) -> Result<(u32, Cursor<'a>), Fault> {
+    let (format, length) = (cursor.u32()?, cursor.u32()?);
+    Ok((format, Cursor::new(cursor.take(length as usize)?, "a sample")))
+}
+
+fn flow_sample(mut sample: Cursor<'_>, expanded: bool) -> Result<Flow, Fault> {
+    // A kind and an index: in two words, or packed into one. Kind 0 is an interface.
+    let interface = |sample: &mut Cursor<'_>, index_bits: u32| {
+        let first = sample.u32()?;
+        let (kind, index) = if expanded {
+            (first, sample.u32()?)
+        } else {
+            (first >> index_bits, first & ((1 << index_bits) - 1))
+        };
+        Ok::<_, Fault>((kind == 0 && index > 0).then_some(index))
+    };
+    let (_sequence, source) = (sample.u32()?, interface(&mut sample, 24)?);
+    let (rate, _pool, _drops) = (sample.u32()?, sample.u32()?, sample.u32()?);
+    let (in_if, out_if) = (interface(&mut sample, 30)?, interface(&mut sample, 30)?);
+    let sides = [(in_if, Direction::Ingress), (out_if, Direction::Egress)];
+    let mut flow = Flow {
+        packets: Some(1),
+        sampling_rate: (rate > 0).then_some(rate),
+        sampling: if rate > 0 { Sampling::Record } else { Sampling::Unstated },
+        direction: sides.iter().find(|(side, _)| source.is_some() && *side == source).map(|side| side.1),
+        in_if,
+        out_if,
+        ..Flow::default()
+    };
+    let mut ip_length = None;
+    for _ in 0..sample.u32()? {
+        let (format, mut record) = tagged(&mut sample)?;
+        match format {
+            RAW_HEADER => raw_header(record, &mut flow)?,
+            ETHERNET_FRAME => flow.bytes = flow.bytes.or(Some(record.u32()?.into())),
+            IPV4_DATA | IPV6_DATA => {
+                let length = if format == IPV4_DATA { 4 } else { 16 };
+                ip_length = Some(record.u32()?.into());
+                flow.protocol = record.u32()?.try_into().ok();
+                flow.src_addr = Address::from_slice(record.take(length)?);
+                flow.dst_addr = Address::from_slice(record.take(length)?);
+                (flow.src_port, flow.dst_port) =
+                    (record.u32()?.try_into().ok(), record.u32()?.try_into().ok());
+            }
+            EXTENDED_NAT => {
+                flow.nat_dst_addr = address(&mut record).and_then(|_source| address(&mut record))?
+            }
+            _ => {}
+        }
+    }
+    Ok(Flow { bytes: flow.bytes.or(ip_length), ..flow })
+}
+
+fn raw_header(mut record: Cursor<'_>, flow: &mut Flow) -> Result<(), Fault> {
+    let (protocol, frame_length, _stripped, length) =
+        (record.u32()?, record.u32()?, record.u32()?, record.u32()?);
+    let header = record.take(length as usize)?;
+    flow.bytes = Some(frame_length.into());
+    let packet = match protocol {
+        ETHERNET_HEADER => IpPacket::in_ethernet(header),
+        IPV4_HEADER | IPV6_HEADER => IpPacket::parse(header),
+        _ => None,
+    };
+    if let Some(packet) = packet {
+        (flow.src_addr, flow.dst_addr) = (Some(packet.source), Some(packet.destination));
+        (flow.src_port, flow.dst_port) = packet.ports().unzip();
+        flow.protocol = Some(packet.payload.ip_number.0);
+    }
+    Ok(())
+}

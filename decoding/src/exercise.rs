@@ -1,0 +1,97 @@
+//! Runs each parser on arbitrary bytes and checks that its output stays in proportion. The fuzzer and the
+//! property tests both call these.
+
+use flowseer_schemas::Millis;
+use flowseer_schemas::stored::{Changes, State};
+
+use crate::capture::{Capture, Content};
+use crate::datagram::{Datagram, Decoded, Decoder, sending_order};
+use crate::message::{Look, akvorado, goflow2, json_flows};
+use crate::text::cells::{Calendar, DateOrder, Tz};
+use crate::text::fields::{Columns, Fields};
+use crate::text::objects::{Objects, Piece};
+use crate::text::rows::Rows;
+use crate::{Address, Flow};
+
+const NOW: Millis = Millis(1_704_110_430_000);
+/// Separates the datagrams of one input.
+pub const SEPARATOR: [u8; 4] = *b"\xfeCUT";
+
+pub type Exercise = fn(&[u8]);
+
+pub const ALL: [(&str, Exercise); 5] =
+    [("netflow", datagrams), ("sflow", sflow), ("message", message), ("capture", capture), ("text", text)];
+
+/// Datagrams ten minutes apart, through a decoder that runs on and one that restarts after each.
+fn datagrams(input: &[u8]) {
+    let (mut steady, mut restarted, mut state) = (Decoder::default(), Decoder::default(), State::new());
+    let mut outs = [Decoded::default(), Decoded::default()];
+    let (mut rest, mut received) = (Some(input), NOW);
+    for _ in 0..16 {
+        let Some(bytes) = rest else { break };
+        let cut = bytes.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
+        let payload = &bytes[..cut.unwrap_or(bytes.len())];
+        (rest, received) = (cut.map(|cut| &bytes[cut + SEPARATOR.len()..]), received + 600_000);
+        sending_order(payload);
+        for (decoder, out) in [&mut steady, &mut restarted].into_iter().zip(&mut outs) {
+            let _ = decoder.decode(Datagram { exporter: Address::v4(1), received, payload }, out);
+            decoder.sweep(received, out);
+        }
+        let mut changes = Changes::default();
+        restarted.save("", &mut changes).expect("state can be written");
+        changes.apply_to(&mut state);
+        restarted = Decoder::restore(&state, "").expect("state can be read");
+    }
+    for (decoder, out) in [&mut steady, &mut restarted].into_iter().zip(&mut outs) {
+        while decoder.finish(out) {}
+    }
+    let [steady, restarted] = outs;
+    assert!(steady.flows.len() + steady.abandoned.len() <= input.len());
+    assert_eq!(
+        (steady.flows, steady.abandoned, steady.slips),
+        (restarted.flows, restarted.abandoned, restarted.slips)
+    );
+}
+
+fn sflow(input: &[u8]) {
+    let (payload, mut out) = ([&[0, 0, 0, 5], input].concat(), Decoded::default());
+    sending_order(&payload);
+    let outcome = Decoder::default()
+        .decode(Datagram { exporter: Address::v4(1), received: NOW, payload: &payload }, &mut out);
+    assert!(out.flows.len() <= if outcome.is_ok() { input.len() / 40 } else { 0 });
+}
+
+fn message(input: &[u8]) {
+    let mut flows = Vec::new();
+    Look::of(input);
+    let _ = akvorado::RawFlow::parse(input).map(|raw| raw.datagram().is_ok());
+    let outcome = json_flows(input, Calendar::default(), NOW, &mut flows);
+    assert!(flows.len() <= if outcome.is_ok() { input.len() } else { 0 });
+    flows.extend(goflow2::flow(input, NOW));
+    flows.iter().for_each(|flow| drop(serde_json::to_string(&flow.json()).expect("a flow can be printed")));
+}
+
+fn capture(input: &[u8]) {
+    let Ok(capture) = Capture::new(input) else { return };
+    let bytes = capture
+        .map(|(_, content)| if let Content::Udp { payload, .. } = content { 1 + payload.len() } else { 1 });
+    assert!(bytes.sum::<usize>() <= input.len());
+}
+
+fn text(input: &[u8]) {
+    let calendar = Calendar { order: DateOrder::DayFirst, zone: Some(Tz::Europe__Prague) };
+    let read = |fields: Fields<'_>| fields.flow(calendar, None).ok().flatten();
+    let mut flows: Vec<Flow> = Vec::new();
+    if let Ok(Some(mut rows)) = Rows::open(input, |header| Columns::of(header).is_some()) {
+        while let Ok(Some(row)) = rows.next_row() {
+            flows.extend(Columns::of(row.header).and_then(|columns| read(columns.fields(&row).ok()?)));
+        }
+    }
+    let mut objects = Objects::new(input);
+    while let Ok(Some((_, piece))) = objects.next_piece() {
+        if let Piece::Object(object) = piece {
+            flows.extend(Fields::from_json(object).ok().and_then(read));
+        }
+    }
+    assert!(flows.len() <= input.len());
+}

@@ -1,0 +1,117 @@
+//! The values of a flows topic: datagrams as they came, or what goflow2, pmacct and Akvorado make of them.
+
+pub mod akvorado;
+pub mod goflow2;
+
+use std::fmt;
+
+use flowseer_schemas::Millis;
+use serde::{Deserialize, Serialize};
+
+use crate::datagram::is_flow_export;
+use crate::text::cells::{Calendar, Unclear};
+use crate::text::fields::{Fields, invalid_json};
+use crate::{Fault, Flow};
+
+/// A broker's default limit, with room to spare.
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    Raw,
+    Goflow2Json,
+    Goflow2Protobuf,
+    Pmacct,
+    Akvorado,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a message looks like, by its first bytes and its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Look {
+    Readable(Format),
+    Foreign(&'static str),
+    Unknown,
+}
+
+impl fmt::Display for Look {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Readable(format) => write!(f, "the format \"{format}\""),
+            Self::Foreign(what) => write!(f, "{what}, which flowseer does not read"),
+            Self::Unknown => {
+                f.write_str("nothing known: not NetFlow, IPFIX or sFlow, nor a collector's format")
+            }
+        }
+    }
+}
+
+const JSON_KEYS: &[(&str, Look)] = &[
+    ("\"sampler_address\"", Look::Readable(Format::Goflow2Json)),
+    ("\"time_received_ns\"", Look::Readable(Format::Goflow2Json)),
+    ("\"event_type\"", Look::Readable(Format::Pmacct)),
+    ("\"ip_src\"", Look::Readable(Format::Pmacct)),
+    ("\"ip_dst\"", Look::Readable(Format::Pmacct)),
+    ("\"SamplerAddress\"", Look::Foreign("the JSON of goflow2 v1")),
+    ("\"AgentIP\"", Look::Foreign("the JSON of NetObserv's flowlogs-pipeline")),
+    ("\"AgentID\"", Look::Foreign("vflow's JSON")),
+    ("\"ColTime\"", Look::Foreign("vflow's JSON")),
+    ("\"tags\"", Look::Foreign("Telegraf's JSON")),
+    ("\"time_received\"", Look::Foreign("the JSON of goflow2's `-produce=raw`")),
+    ("\"id.orig_h\"", Look::Foreign("a Zeek log in a topic")),
+];
+
+impl Look {
+    pub fn of(payload: &[u8]) -> Self {
+        if is_flow_export(payload) {
+            return Self::Readable(Format::Raw);
+        }
+        // A length prefix can be any byte, a brace included, so protobuf goes first.
+        match goflow2::unframed(payload) {
+            [0x08, 1..=4, 0x10, ..] | [0x08, 5 | 9 | 10, 0x10, ..] => {
+                Self::Foreign("the protobuf of goflow or goflow2 v1")
+            }
+            [0x08, 1..=4, ..] => Self::Readable(Format::Goflow2Protobuf),
+            [0x08, _, _, _, _, ..0x80, 0x12, ..] => Self::Readable(Format::Akvorado),
+            [0x08, 0x80, 0x10, ..] | [0x08, 0xdd, 0x8d, 0x02, ..] => Self::Foreign("NetObserv's protobuf"),
+            [0x45, _, _, _, _, _, _, _, _, 17, ..] | [0x60, _, _, _, _, _, 17, ..] => {
+                Self::Foreign("the IP packets of pmacct's tee plugin")
+            }
+            text if text.starts_with(b"netflow,") => Self::Foreign("Telegraf's line protocol"),
+            text if text.trim_ascii_start().starts_with(b"{") => {
+                let text = String::from_utf8_lossy(text);
+                let known = JSON_KEYS.iter().find(|(key, _)| text.contains(key));
+                known.map_or(Self::Foreign("JSON from an unknown producer"), |&(_, look)| look)
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+/// Adds the flows of a message that holds one JSON object, or several. A faulty message adds none.
+pub fn json_flows(
+    payload: &[u8],
+    calendar: Calendar,
+    written: Millis,
+    flows: &mut Vec<Flow>,
+) -> Result<(), Fault> {
+    Fault::if_over(payload.len(), MAX_MESSAGE_BYTES, "bytes in a message")?;
+    let before = flows.len();
+    let outcome =
+        serde_json::Deserializer::from_slice(payload).into_iter::<Fields<'_>>().try_for_each(|fields| {
+            flows.extend(
+                fields.map_err(invalid_json)?.flow(calendar, Some(written)).map_err(Unclear::reason)?,
+            );
+            Ok(())
+        });
+    outcome.inspect_err(|_| flows.truncate(before)).map_err(Fault::Invalid)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,199 @@
+//! A flow from named values. One table of names serves every producer, in rows and in JSON alike.
+
+mod json;
+mod names;
+mod times;
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use flowseer_schemas::Millis;
+
+use self::names::Field::{self, *};
+use super::cells::{self, Calendar, Unclear, quoted};
+use super::rows::{Header, Row};
+use crate::{Address, Flow, Sampling};
+
+#[derive(Clone, Debug)]
+enum Value<'a> {
+    Whole(u64),
+    Text(Cow<'a, str>),
+}
+
+/// The values of one row or JSON object, by what they mean.
+pub struct Fields<'a>([Option<Value<'a>>; Field::COUNT]);
+
+impl Default for Fields<'_> {
+    fn default() -> Self {
+        Self([const { None }; Field::COUNT])
+    }
+}
+
+fn describes_flows(has: impl Fn(Field) -> bool) -> bool {
+    has(Bytes) && (has(SrcAddr) || has(DstAddr))
+}
+
+/// Which column of a table holds what.
+pub struct Columns {
+    known: Vec<(usize, Field)>,
+    /// A row has to reach its last byte count. Spreadsheets leave out empty cells at the end.
+    needed: usize,
+}
+
+impl Columns {
+    /// None unless the table has an address and bytes.
+    pub fn of(header: &Header) -> Option<Self> {
+        let known: Vec<_> = header
+            .0
+            .iter()
+            .enumerate()
+            .filter_map(|(column, name)| Some((column, Field::named(name)?)))
+            .collect();
+        let last_counter =
+            known.iter().rfind(|(_, field)| matches!(field, Bytes | OutBytes)).map(|&(column, _)| column);
+        let needed = 1 + last_counter.max(header.find(&["resp_ip_bytes"]))?;
+        describes_flows(|wanted| known.iter().any(|&(_, field)| field == wanted))
+            .then_some(Self { known, needed })
+    }
+
+    pub fn fields<'a>(&self, row: &Row<'a>) -> Result<Fields<'a>, String> {
+        row.require_cells(self.needed)?;
+        let mut fields = Fields::default();
+        for &(column, field) in &self.known {
+            let text = row.text(column)?;
+            fields.set(field, text.parse().map_or(Value::Text(text.into()), Value::Whole));
+        }
+        Ok(fields)
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub fn from_json(object: &'a [u8]) -> Result<Self, String> {
+        serde_json::from_slice(object).map_err(invalid_json)
+    }
+
+    fn set(&mut self, field: Field, value: Value<'a>) {
+        let is_unset = |text: &str| {
+            ["", "-", "(empty)", "null", "nan", "na", "n/a"]
+                .iter()
+                .any(|unset| unset.eq_ignore_ascii_case(text))
+        };
+        if !matches!(&value, Value::Text(text) if is_unset(text)) {
+            self.0[field as usize].get_or_insert(value);
+        }
+    }
+
+    fn value(&self, field: Field) -> Option<&Value<'a>> {
+        self.0[field as usize].as_ref()
+    }
+
+    fn text(&self, field: Field) -> Option<Cow<'_, str>> {
+        self.value(field).map(|value| match value {
+            Value::Whole(number) => number.to_string().into(),
+            Value::Text(text) => Cow::Borrowed(&**text),
+        })
+    }
+
+    fn count(&self, field: Field) -> Result<Option<u64>, Unclear> {
+        match self.value(field) {
+            Some(Value::Text(text)) => cells::count(text).map(Some),
+            Some(&Value::Whole(number)) => Ok(Some(number)),
+            None => Ok(None),
+        }
+    }
+
+    /// For what only describes a flow: a value that makes no sense is no reason to lose its bytes.
+    fn label<T: TryFrom<u64>>(&self, field: Field) -> Option<T> {
+        self.count(field).ok()??.try_into().ok()
+    }
+
+    fn address(&self, field: Field) -> Result<Option<Address>, String> {
+        let parse = |text: Cow<'_, str>| {
+            text.parse::<IpAddr>().map_err(|_| format!("{} is not an IP address", quoted(&text)))
+        };
+        Ok(self.text(field).map(parse).transpose()?.map(Address::from))
+    }
+
+    /// Whether it has an address and bytes.
+    pub fn is_flow(&self) -> bool {
+        describes_flows(|field| self.value(field).is_some())
+    }
+
+    /// Whether the receive time, or else the start, is a local time that names no zone.
+    pub fn has_local_time(&self) -> bool {
+        let text = [Received, Flushed, Start, During].into_iter().find_map(|field| self.text(field));
+        text.is_some_and(|text| matches!(Calendar::default().written(&text), Ok(cells::Written::Local(_))))
+    }
+
+    /// None for the markers that pmacct puts around its rows. `written` is the Kafka timestamp, if there is one.
+    pub fn flow(&self, calendar: Calendar, written: Option<Millis>) -> Result<Option<Flow>, Unclear> {
+        if self.text(EventType).is_some_and(|kind| kind.starts_with("purge_")) {
+            return Ok(None);
+        }
+        if [SrcAddr, DstAddr, Bytes, Packets, Exporter].into_iter().all(|field| self.value(field).is_none()) {
+            return Err("it has neither an address nor a counter".to_owned().into());
+        }
+        let (bytes, out_bytes) = (self.count(Bytes)?, self.count(OutBytes)?);
+        // A rate of 1 keeps a configured default from scaling the counters a second time.
+        let scaled = self.label::<u32>(Scaled).filter(|&flag| flag == 1);
+        let rate = self
+            .count(SamplingRate)?
+            .filter(|&rate| rate > 0)
+            .map(|rate| rate.try_into().unwrap_or(u32::MAX))
+            .or(scaled);
+        let protocol = |field| self.label(field).or_else(|| names::protocol_named(&self.text(field)?));
+        let counts = self.counts()?;
+        Ok(Some(Flow {
+            exporter: self.address(Exporter)?.and_then(Address::specified).unwrap_or_default(),
+            src_addr: self.address(SrcAddr)?,
+            dst_addr: self.address(DstAddr)?,
+            src_port: self.label(SrcPort),
+            dst_port: self.label(DstPort),
+            protocol: protocol(IpProtocol).or_else(|| protocol(Protocol)),
+            bytes,
+            packets: self.label(Packets),
+            reverse_bytes: self.count(ReverseBytes)?.or(out_bytes
+                .filter(|&out| out > 0 && (Some(out) != bytes || self.value(FirewallEvent).is_some()))),
+            post_bytes: self.count(PostBytes)?,
+            sampling_rate: rate,
+            sampling: rate.map_or(Sampling::Unstated, |_| Sampling::Record),
+            nat_dst_addr: self.address(NatDstAddr)?.and_then(Address::specified),
+            nat_dst_port: self.label(NatDstPort).filter(|&port| port > 0),
+            direction: self.direction(),
+            in_if: self.label(InIf).filter(|&index| index > 0),
+            out_if: self.label(OutIf).filter(|&index| index > 0),
+            flows: if counts == crate::Counts::Update { Some(0) } else { self.label(Flows) },
+            counts,
+            flow_id: self.label(FlowId),
+            ..self.times(calendar, written)?
+        }))
+    }
+
+    fn direction(&self) -> Option<crate::Direction> {
+        crate::Direction::from_number(match self.value(Direction)? {
+            &Value::Whole(number) => number,
+            Value::Text(name) if name.starts_with(['i', 'I']) => 0,
+            Value::Text(name) if name.starts_with(['e', 'E']) => 1,
+            Value::Text(_) => return None,
+        })
+    }
+
+    fn counts(&self) -> Result<crate::Counts, String> {
+        // In nfdump's JSON, events with both counters are a Cisco ASA's.
+        let event = self.value(OutBytes).and_then(|_| self.label::<u8>(FirewallEvent));
+        Ok(match (self.text(Counts).as_deref(), event) {
+            (Some("update"), _) | (None, Some(1 | 5)) => crate::Counts::Update,
+            (Some("total"), _) => crate::Counts::Total,
+            (Some("final"), _) | (None, Some(2)) => crate::Counts::Final,
+            (Some("delta") | None, _) => crate::Counts::Delta,
+            (Some(other), _) => {
+                return Err(format!("`counts` is {}, not delta, update, total or final", quoted(other)));
+            }
+        })
+    }
+}
+
+pub(crate) fn invalid_json(error: serde_json::Error) -> String {
+    let cause = error.to_string();
+    format!("the JSON is invalid: {}", &cause[..cause.floor_char_boundary(200)])
+}

@@ -1,0 +1,97 @@
+//! What goflow2, pmacct, nfdump, Zeek and `flowseer decode` call each fact of a flow.
+
+macro_rules! fields {
+    ($($(#[$doc:meta])* $field:ident: $names:pat,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Field { $($(#[$doc])* $field,)* }
+
+        impl Field {
+            pub const COUNT: usize = [$(Self::$field,)*].len();
+
+            /// `name` is in lower case.
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($names => Some(Self::$field),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+fields! {
+    Exporter: "exporter" | "sampler_address" | "peer_ip_src" | "ra" | "ip4_router" | "ip6_router" | "routeraddr",
+    Received: "received" | "time_received" | "timestamp_arrival" | "tr",
+    ReceivedNanos: "time_received_ns",
+    Exported: "exported" | "timestamp_export",
+    Start: "start" | "start_time" | "timestamp_start" | "ts" | "first" | "t_first" | "firstseen" | "first_seen",
+    StartNanos: "time_flow_start_ns",
+    End: "end" | "end_time" | "timestamp_end" | "te" | "last" | "t_last" | "lastseen" | "last_seen",
+    EndNanos: "time_flow_end_ns",
+    /// Of the flows that pmacct has stitched into one row.
+    Earliest: "timestamp_min",
+    Latest: "timestamp_max",
+    /// A time that stands for the whole flow: pmacct's bin, a firewall's event, a table's only one.
+    During: "stamp_inserted" | "t_event" | "time" | "timestamp",
+    /// When pmacct wrote the row.
+    Flushed: "stamp_updated",
+    Seconds: "duration" | "td",
+    SrcAddr: "src_addr" | "ip_src" | "sa" | "src4_addr" | "src6_addr" | "srcaddr" | "id.orig_h" | "src_ip" | "src",
+    DstAddr: "dst_addr" | "ip_dst" | "da" | "dst4_addr" | "dst6_addr" | "dstaddr" | "id.resp_h" | "dst_ip" | "dst",
+    SrcPort: "src_port" | "port_src" | "sp" | "srcport" | "id.orig_p",
+    DstPort: "dst_port" | "port_dst" | "dp" | "dstport" | "id.resp_p",
+    Protocol: "protocol" | "proto" | "pr",
+    IpProtocol: "ip_proto",
+    Bytes: "bytes" | "ibyt" | "in_bytes" | "orig_ip_bytes",
+    Packets: "packets" | "ipkt" | "in_packets" | "orig_pkts",
+    ReverseBytes: "reverse_bytes" | "resp_ip_bytes",
+    /// nfdump's second counter: the reverse direction, or the first one again.
+    OutBytes: "obyt" | "out_bytes",
+    PostBytes: "post_bytes",
+    SamplingRate: "sampling_rate",
+    /// nfdump has multiplied the counters by the sampling rate.
+    Scaled: "sampled",
+    NatDstAddr: "nat_dst_addr" | "post_nat_ip_dst" | "dst4_xlt_ip" | "dst6_xlt_ip",
+    NatDstPort: "nat_dst_port" | "post_nat_port_dst" | "dst_xlt_port",
+    Direction: "direction" | "dir" | "flow_direction" | "sampling_direction",
+    InIf: "in_if" | "iface_in" | "in" | "input_snmp",
+    OutIf: "out_if" | "iface_out" | "out" | "output_snmp",
+    Flows: "flows" | "aggr_flows",
+    Counts: "counts",
+    FlowId: "flow_id" | "connect_id",
+    FirewallEvent: "event_id",
+    /// What kind of row pmacct has written.
+    EventType: "event_type",
+}
+
+/// The numbers of the protocols that have ports or commonly carry traffic.
+pub fn protocol_named(name: &str) -> Option<u8> {
+    const PROTOCOLS: &[(&str, u8)] = &[
+        ("tcp", 6),
+        ("udp", 17),
+        ("icmp", 1),
+        ("ipv6-icmp", 58),
+        ("icmp6", 58),
+        ("icmpv6", 58),
+        ("hopopt", 0),
+        ("igmp", 2),
+        ("ipv4", 4),
+        ("ipip", 4),
+        ("ipencap", 4),
+        ("dccp", 33),
+        ("ipv6", 41),
+        ("rsvp", 46),
+        ("gre", 47),
+        ("esp", 50),
+        ("ah", 51),
+        ("eigrp", 88),
+        ("ospf", 89),
+        ("ospfigp", 89),
+        ("pim", 103),
+        ("vrrp", 112),
+        ("l2tp", 115),
+        ("sctp", 132),
+        ("udplite", 136),
+    ];
+    PROTOCOLS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, number)| number)
+}

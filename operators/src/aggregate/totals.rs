@@ -1,0 +1,115 @@
+//! Flows whose records state running totals. What has been counted of each is kept, so that only growth counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flowseer_decoding::{Address, Counts, Flow};
+use flowseer_schemas::stored::{Changes, State, Tracked};
+use flowseer_schemas::{Hour, Millis, Second};
+use serde::{Deserialize, Serialize};
+
+use super::columns::Row;
+use super::keys::stable_hash;
+use crate::Result;
+use crate::tally::{Counter, Tally};
+
+const MAX_PER_EXPORTER: usize = 1_000_000;
+const MAX_PER_PARTITION: usize = 4_000_000;
+/// Far longer than any exporter leaves a running flow unreported.
+const MEMORY_SECONDS: i64 = 24 * Hour::SECONDS;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Counted {
+    /// Forward and reverse.
+    bytes: [u64; 2],
+    end: Millis,
+    arrival: Second,
+    from_updates: bool,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    flows: Tracked<(Address, u64), Counted>,
+    /// Each exporter's flows, by when they were last reported.
+    by_age: BTreeMap<Address, BTreeSet<(Second, u64)>>,
+}
+
+fn key(flow: &Flow) -> (Address, u64) {
+    let [src, dst] = [flow.src_addr, flow.dst_addr].map(|address| address.unwrap_or_default().bits());
+    let small =
+        [flow.src_port, flow.dst_port, flow.protocol.map(u16::from), flow.direction.map(|side| side as u16)];
+    let small = small
+        .iter()
+        .fold(u128::from(flow.in_if.unwrap_or(0)), |all, part| all << 16 | u128::from(part.unwrap_or(0)));
+    (flow.exporter, stable_hash(&[src, dst, small, flow.flow_id.unwrap_or(0).into()]))
+}
+
+impl Totals {
+    /// Cuts `row` down to the bytes and the time that no earlier record of `flow` has covered.
+    pub fn reduce(&mut self, flow: &Flow, row: &mut Row, tally: &mut Tally) {
+        let (key, stated) = (key(flow), [row.bytes.unwrap_or(0), row.reverse_bytes.unwrap_or(0)]);
+        let mut now = Counted {
+            bytes: stated,
+            end: row.end,
+            arrival: row.arrival,
+            from_updates: flow.counts == Counts::Update,
+        };
+        if let Some(before) = self.remove(key) {
+            // A lower total is a late record, or else a counter that began again.
+            let began_again = !before.from_updates && stated[0] < before.bytes[0] && row.end > before.end;
+            if now.from_updates {
+                now.bytes = [0, 1].map(|side| before.bytes[side].saturating_add(stated[side]));
+            } else if !began_again {
+                now.bytes = [0, 1].map(|side| before.bytes[side].max(stated[side]));
+                row.bytes = row.bytes.map(|_| now.bytes[0] - before.bytes[0]);
+                row.reverse_bytes = row.reverse_bytes.map(|_| now.bytes[1] - before.bytes[1]);
+            }
+            // What a final total has beyond the updates may be from any time: from before we listened, say.
+            if now.from_updates || !before.from_updates {
+                row.start = before.end.clamp(row.start, row.end);
+            }
+            now.end = now.end.max(before.end);
+        }
+        if flow.counts != Counts::Final {
+            self.keep(key, now, tally);
+        }
+    }
+
+    /// At the limit an exporter gives up its own oldest flow, never another's.
+    fn keep(&mut self, key: (Address, u64), counted: Counted, tally: &mut Tally) {
+        let own = self.by_age.get(&key.0);
+        if self.flows.len() >= MAX_PER_PARTITION || own.is_some_and(|own| own.len() >= MAX_PER_EXPORTER) {
+            tally.add(Counter::ForgottenTotals, 1);
+            let Some(&(_, oldest)) = own.and_then(BTreeSet::first) else { return };
+            self.remove((key.0, oldest));
+        }
+        self.by_age.entry(key.0).or_default().insert((counted.arrival, key.1));
+        self.flows.insert(key, counted);
+    }
+
+    fn remove(&mut self, key: (Address, u64)) -> Option<Counted> {
+        let counted = self.flows.remove(&key)?;
+        self.by_age.get_mut(&key.0)?.remove(&(counted.arrival, key.1));
+        Some(counted)
+    }
+
+    pub fn sweep(&mut self, now: Second) {
+        self.by_age.retain(|&exporter, flows| {
+            for (_, flow) in flows.extract_if(..(now - MEMORY_SECONDS, 0), |_| true) {
+                self.flows.remove(&(exporter, flow));
+            }
+            !flows.is_empty()
+        });
+    }
+
+    pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> Result<()> {
+        Ok(self.flows.save(prefix, changes)?)
+    }
+
+    pub fn restore(state: &State, prefix: &str) -> Result<Self> {
+        let mut totals = Self { flows: Tracked::restore(state, prefix)?, by_age: BTreeMap::new() };
+        for (&(exporter, flow), counted) in totals.flows.iter() {
+            totals.by_age.entry(exporter).or_default().insert((counted.arrival, flow));
+        }
+        Ok(totals)
+    }
+}

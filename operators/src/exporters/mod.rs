@@ -1,0 +1,8 @@
+//! Exporters: what the settings say of each, and what has been seen of it.
+
+mod rules;
+mod seen;
+
+pub use self::rules::ExporterSettings;
+pub(crate) use self::rules::Rules;
+pub use self::seen::{Seen, Sightings};
