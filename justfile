@@ -20,17 +20,21 @@ demo seconds="": (setup "build checkout kafka onnxruntime") build
     @exec scripts/with-kafka scripts/demo "$@"
 
 # Run all tests, those on real Kafka included
-test: (setup "build checkout kafka onnxruntime python") build
+test: (setup "build checkout kafka onnxruntime programs python") build
     scripts/with-kafka cargo test --locked --workspace
     cd training && "{{ python }}" -m pytest -q
 
 # Run the long tests, optimised
-acceptance: (setup "build checkout kafka onnxruntime python") (build "--release")
+acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") (build "--release")
     scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture
+
+# Fuzz each parser for so many seconds
+fuzz seconds="600" parsers="netflow sflow message capture text": (setup "build checkout") build
+    scripts/fuzz "$1" $2
 
 # Check formatting, lints and types
 lint: (setup "build checkout linters python")
-    cargo fmt --all --check
+    cargo fmt --all --check && rustfmt --check --edition 2024 decoding/fuzz/src/main.rs
     cargo clippy --locked --workspace --all-targets -- --deny warnings
     cd training && "{{ python }}" -m ruff format --check . && "{{ python }}" -m ruff check .
     cd training && "{{ python }}" -m mypy flowseer_training

@@ -6,12 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use figment::Figment;
 use figment::providers::{Env, Format, Toml};
+use flowseer_operators::exporters::ExporterSettings;
 use flowseer_operators::inference::Provider;
 use flowseer_operators::settings::{
     DeviceSettings, FlowSettings, RateSettings, Settings, ThresholdSettings, within,
 };
 use flowseer_schemas::topics::Topic;
 use serde::{Deserialize, Serialize};
+
+use crate::collect::CollectConfig;
 
 const DAY: u64 = 86_400;
 
@@ -20,10 +23,12 @@ const DAY: u64 = 86_400;
 pub struct Config {
     pub kafka: KafkaConfig,
     pub inference: InferenceConfig,
+    pub collect: CollectConfig,
     flows: FlowSettings,
     devices: DeviceSettings,
     threshold: ThresholdSettings,
     rates: RateSettings,
+    exporters: Vec<ExporterSettings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,14 +116,15 @@ impl Config {
                 }
             })?;
         config.kafka.validate()?;
+        config.collect.validate()?;
         config.settings().validate()?;
         Ok(config)
     }
 
     /// The part that the operators go by.
     pub fn settings(&self) -> Settings {
-        let Self { flows, devices, threshold, rates, .. } = self.clone();
-        Settings { flows, devices, threshold, rates }
+        let Self { flows, devices, threshold, rates, exporters, .. } = self.clone();
+        Settings { flows, devices, threshold, rates, exporters }
     }
 }
 
@@ -132,7 +138,9 @@ mod tests {
     fn the_manual_shows_every_setting_with_its_default() {
         let example = MANUAL.split("```toml").nth(1).unwrap().split("```").next().unwrap();
         assert_eq!(Figment::from(Toml::string(example)).extract::<Config>().unwrap(), Config::default());
-        for (section, settings) in serde_json::to_value(Config::default()).unwrap().as_object().unwrap() {
+        let mut sections = serde_json::to_value(Config::default()).unwrap();
+        sections["exporters"] = serde_json::to_value(ExporterSettings::default()).unwrap();
+        for (section, settings) in sections.as_object().unwrap() {
             let shown = example.split(&format!("[{section}]")).nth(1).unwrap().split("\n\n").next().unwrap();
             for key in settings.as_object().unwrap().keys() {
                 assert!(shown.contains(key), "{section}.{key} is not in docs/settings.md");

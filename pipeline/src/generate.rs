@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flowseer_operators::netflow::Datagram;
+use flowseer_decoding::datagram::Datagram;
 use flowseer_operators::synthetic::{Export, Generator, Scenario};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Millis, Second};
@@ -13,7 +13,7 @@ use tracing::info;
 use crate::clock::{self, Shutdown};
 use crate::config::Config;
 use crate::files::capture::CaptureWriter;
-use crate::files::{cells, progress_bar};
+use crate::files::{progress_bar, time_argument};
 use crate::kafka::Cluster;
 use crate::kafka::flows::FlowsWriter;
 
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, default_value_t = Scenario::default().seed)]
     seed: u64,
     /// [default: 2024-01-01 for a pcap; for the topic, the duration before now]
-    #[arg(long, value_name = "TIME", value_parser = cells::time_argument)]
+    #[arg(long, value_name = "TIME", value_parser = time_argument)]
     start: Option<Second>,
     #[arg(long, default_value = "1day", value_parser = humantime::parse_duration)]
     duration: Duration,
@@ -72,10 +72,10 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
             (datagrams, path.display().to_string())
         }
         None => {
-            let mut writer = FlowsWriter::open(&Cluster::connect(&config.kafka)?)?;
-            writer.refuse_old_history(scenario.start.start(), None)?;
+            let writer = FlowsWriter::open(&Cluster::connect(&config.kafka)?)?;
+            writer.refuse_old_history(scenario.start.start(), &[])?;
             info!("writing synthetic traffic from {} on", scenario.start);
-            (to_topic(traffic, &scenario, &mut writer)?, writer.topic().to_owned())
+            (to_topic(traffic, &scenario, &writer)?, writer.topic().to_owned())
         }
     };
     println!("{datagrams} synthetic datagrams written to {place}");
@@ -106,12 +106,12 @@ fn to_capture(
 fn to_topic(
     traffic: impl Iterator<Item = (Second, Vec<Export>)>,
     scenario: &Scenario,
-    writer: &mut FlowsWriter,
+    writer: &FlowsWriter,
 ) -> Result<u64> {
     let shutdown = Shutdown::on_signals()?;
     let (mut vouched, mut reached, mut datagrams) = (scenario.start.start(), scenario.start.start(), 0);
     let collector = format!("generate-{}", scenario.seed);
-    let vouch = |writer: &mut FlowsWriter, from: Millis, to: Millis| {
+    let vouch = |writer: &FlowsWriter, from: Millis, to: Millis| {
         writer.heartbeat(&Heartbeat::Live { collector: collector.clone(), from, to }).map(|()| to)
     };
     vouch(writer, vouched, vouched)?;

@@ -2,13 +2,17 @@
 
 mod backtest;
 mod clock;
+mod collect;
 mod config;
+mod decode;
 mod files;
 mod generate;
 mod kafka;
 mod live;
 mod models;
+mod observed;
 mod produce;
+mod service;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -34,10 +38,14 @@ struct Cli {
 enum Command {
     /// Run the live pipeline, from the flows topic to the forecast topics
     Run(live::Args),
+    /// Receive NetFlow, IPFIX and sFlow over UDP, and write it to the flows topic
+    Collect(collect::Args),
     /// Put recorded flows into the flows topic
     Produce(produce::Args),
     /// Make seeded synthetic traffic, as a pcap or in the flows topic
     Generate(generate::Args),
+    /// Print the flow records in files, one JSON line each
+    Decode(decode::Args),
     /// Replay files through the pipeline, with no broker, and score the forecasts
     Backtest(backtest::Args),
 }
@@ -56,6 +64,8 @@ fn main() -> ExitCode {
 
     let result = Config::load(cli.config.as_deref()).and_then(|config| match cli.command {
         Command::Run(args) => live::run(&args, &config),
+        Command::Collect(args) => collect::run(&args, &config),
+        Command::Decode(args) => decode::run(&args, &config),
         Command::Produce(args) => produce::run(&args, &config),
         Command::Generate(args) => generate::run(&args, &config),
         Command::Backtest(args) => backtest::run(&args, &config),

@@ -4,18 +4,17 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use flowseer_operators::netflow::Datagram;
-use tracing::warn;
 
 use crate::clock::{self, Shutdown};
 use crate::config::Config;
 use crate::files::recording::{Event, Recording};
+use crate::files::{Complaints, Inputs};
 use crate::kafka::Cluster;
-use crate::kafka::flows::FlowsWriter;
+use crate::kafka::flows::{FlowsWriter, json_lines};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Captures of NetFlow or IPFIX datagrams, in any order
+    /// Captures or files of flows, or folders of them, in any order
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Keep the recording's pace, times this factor [default: as fast as possible]
@@ -25,46 +24,56 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     ensure!(args.speed.is_none_or(|speed| speed >= 0.001), "--speed must be at least 0.001");
-    let mut recording = Recording::open(&args.files)?;
-    let mut writer = FlowsWriter::open(&Cluster::connect(&config.kafka)?)?;
+    let (settings, mut complaints) = (config.settings().flows, Complaints::default());
+    let mut recording =
+        Recording::open(&Inputs::find(&args.files)?, settings.calendar()?, &mut complaints.listener())?;
+    let writer = FlowsWriter::open(&Cluster::connect(&config.kafka)?)?;
     let shutdown = Shutdown::on_signals()?;
-    let max_skew = config.settings().flows.max_clock_skew.as_millis() as i64;
 
-    let (mut started, mut datagrams, mut unreadable) = (None, 0_u64, 0_u64);
-    while let Some(event) = recording.next()? {
-        let (packet, heartbeat) = match event {
-            Event::Datagram { packet, heartbeat } => (packet, heartbeat),
+    let (mut started, mut messages) = (None, 0_u64);
+    while let Some((heartbeat, event)) = recording.next()? {
+        let values = match &event {
+            Event::Datagram(packet) => vec![packet.datagram().payload.to_vec()],
+            Event::Flows(flows) => {
+                flows.chunk_by(|a, b| a.exporter == b.exporter).map(json_lines).collect::<Result<_>>()?
+            }
             Event::NotUdp => continue,
             Event::Unreadable(rejected) => {
-                unreadable += 1;
-                if unreadable <= 10 {
-                    warn!("{rejected}");
-                }
+                complaints.add(rejected);
                 continue;
             }
         };
-        let datagram @ Datagram { received, .. } = packet.datagram();
+        let received = event.received().unwrap_or_default();
         if started.is_none() {
-            writer.refuse_old_history(received, Some(datagram.payload))?;
+            writer.refuse_old_history(received, &values)?;
         }
         let (since, first) = *started.get_or_insert_with(|| (Instant::now(), received));
         if let Some(speed) = args.speed {
             let due = Duration::from_secs_f64((received - first).max(0) as f64 / 1e3 / speed);
             shutdown.sleep(due.saturating_sub(since.elapsed()));
         }
-        if shutdown.requested() || received - clock::now() > max_skew {
+        if shutdown.requested() || received - clock::now() > settings.max_clock_skew.as_millis() as i64 {
             writer.finish()?;
             let cause = if shutdown.requested() { "interrupted" } else { "the recording lies in the future" };
-            bail!("{cause} at {received}; the {datagrams} datagrams before that are in the topic");
+            bail!("{cause} at {received}; the {messages} messages before that are in the topic");
         }
-        if let Some(heartbeat) = heartbeat {
-            writer.heartbeat(&heartbeat)?;
+        heartbeat.iter().try_for_each(|heartbeat| writer.heartbeat(heartbeat))?;
+        match &event {
+            Event::Datagram(packet) => writer.datagram(packet.datagram())?,
+            Event::Flows(flows) => {
+                let mut by_exporter = flows.chunk_by(|a, b| a.exporter == b.exporter).zip(&values);
+                by_exporter.try_for_each(|(flows, lines)| writer.records(flows[0].exporter, lines))?;
+            }
+            Event::NotUdp | Event::Unreadable(_) => {}
         }
-        writer.datagram(datagram)?;
-        datagrams += 1;
+        messages += values.len() as u64;
     }
     writer.finish()?;
-    ensure!(datagrams > 0, "the input holds no UDP datagram");
-    println!("{datagrams} datagrams written to {}; {unreadable} packets could not be read", writer.topic());
+    ensure!(messages > 0, "the input holds no UDP datagram and no flow record");
+    println!(
+        "{messages} messages written to {}; {} packets or rows could not be read",
+        writer.topic(),
+        complaints.0
+    );
     Ok(())
 }

@@ -5,14 +5,15 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use flowseer_operators::tally::{Counter, Tally};
+use flowseer_operators::tally::Counter;
 use flowseer_schemas::tables::Table;
 use tempfile::TempDir;
 use tracing::warn;
 
 use super::parquet::TableWriter;
 use super::summary::Summary;
-use crate::files::Rejected;
+use crate::files::{Inputs, Rejected};
+use crate::observed::Observed;
 
 const SCORES: &str = "scores.json";
 const REJECTED: &str = "rejected.jsonl";
@@ -27,17 +28,17 @@ pub struct Folder {
     rejected: BufWriter<File>,
     pub first_rejected: Option<Rejected>,
     pub gaps: TableWriter,
-    pub tally: Tally,
+    pub observed: Observed,
 }
 
 impl Folder {
-    pub fn create(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+    pub fn create(path: &Path, inputs: &Inputs) -> Result<Self> {
         let cannot_write = || format!("cannot write to {}", path.display());
         std::fs::create_dir_all(path).with_context(cannot_write)?;
-        let inputs: Vec<_> = inputs.iter().flat_map(|input| input.canonicalize()).collect();
+
         for existing in file_names().flat_map(|name| path.join(name).canonicalize()) {
             ensure!(
-                !inputs.contains(&existing),
+                !inputs.holds(&existing),
                 "the results would replace the input {}; choose another --out",
                 existing.display()
             );
@@ -53,7 +54,7 @@ impl Folder {
             rejected: BufWriter::new(File::create(staging.path().join(REJECTED))?),
             first_rejected: None,
             gaps: TableWriter::new(File::create(staging.path().join(Table::Gaps.file_name()))?, Table::Gaps)?,
-            tally: Tally::default(),
+            observed: Observed::default(),
             staging,
         })
     }
@@ -63,7 +64,7 @@ impl Folder {
     }
 
     pub fn set_aside(&mut self, counter: Counter, rejected: Rejected) -> Result<()> {
-        self.tally.add(counter, 1);
+        self.observed.tally.add(counter, 1);
         writeln!(self.rejected, "{}", serde_json::to_string(&rejected)?)?;
         self.first_rejected.get_or_insert(rejected);
         Ok(())

@@ -46,7 +46,7 @@ impl DeviceLane {
 
     pub fn close(&mut self, closed: ClosedHour, folder: &mut Folder) -> Result<()> {
         let output = self.forecaster.close(closed)?;
-        folder.tally.merge(&output.tally);
+        folder.observed.tally.merge(&output.tally);
         folder.gaps.write(output.gap.as_slice(), parquet::gaps)?;
         let revisions: Vec<_> =
             output.volumes.iter().filter(|volume| volume.hour + 1 < volume.as_of).collect();

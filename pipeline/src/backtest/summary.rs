@@ -9,11 +9,13 @@ use std::time::Duration;
 use anyhow::Result;
 use flowseer_operators::scoring::{DeviceScores, StreamScores, TaskScores};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::tally::{Counter, Tally};
+use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Definitions;
 use flowseer_schemas::tables;
 use serde::Serialize;
-use tracing::{info, warn};
+use tracing::info;
+
+use crate::observed::Observed;
 
 #[derive(Serialize)]
 struct F1 {
@@ -28,7 +30,8 @@ pub struct Summary {
     definitions: Definitions,
     devices: Option<BTreeMap<&'static str, F1>>,
     rates: Option<BTreeMap<Arc<str>, StreamScores>>,
-    counters: Tally,
+    #[serde(flatten)]
+    observed: Observed,
 }
 
 impl Summary {
@@ -36,7 +39,7 @@ impl Summary {
         settings: &Settings,
         devices: Option<DeviceScores>,
         rates: Option<BTreeMap<Arc<str>, StreamScores>>,
-        counters: Tally,
+        observed: Observed,
     ) -> Self {
         let f1 = |task: TaskScores| F1 {
             f1: task.model.f1(),
@@ -50,13 +53,13 @@ impl Summary {
             definitions: settings.threshold.definitions(),
             devices,
             rates,
-            counters,
+            observed,
         }
     }
 
     pub fn print(&self, folder: &Path, took: Duration) -> Result<()> {
-        self.counters.unmatched_warnings().iter().for_each(|warning| warn!("{warning}"));
-        let speed = match self.counters.get(Counter::Records) {
+        self.observed.warn();
+        let speed = match self.observed.tally.get(Counter::Records) {
             0 => String::new(),
             records => format!(", {:.0} records a second", records as f64 / took.as_secs_f64()),
         };
@@ -109,7 +112,11 @@ impl Summary {
             }
             None => {}
         }
-        for (counter, amount) in self.counters.iter() {
+        let exporters = self.observed.exporter_lines();
+        if !exporters.is_empty() {
+            writeln!(out, "{}\n", exporters.join("\n"))?;
+        }
+        for (counter, amount) in self.observed.tally.iter() {
             writeln!(out, "{amount:>20}  {}", counter.meaning())?;
         }
         Ok(())

@@ -1,47 +1,80 @@
-//! Input files: opened, unpacked, and told apart by their first bytes.
+//! Input files: found, unpacked, read and put in order of time.
 
 pub mod capture;
-pub mod cells;
+mod inputs;
+mod reading;
 pub mod recording;
 mod rows;
+mod sorter;
 pub mod table;
 
 use std::fmt;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
+use flowseer_decoding::text::cells::Calendar;
+use flowseer_schemas::{Millis, Second};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-const BUFFER_BYTES: usize = 1 << 16;
+pub use self::inputs::{Inputs, Kind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Capture,
-    Parquet,
-    Text,
-}
+const BUFFER_BYTES: usize = 1 << 16;
 
 /// A packet or a row that was set aside. It is still in its file, at this place.
 #[derive(Clone, Debug, Serialize)]
 pub struct Rejected {
-    pub file: String,
+    /// None for data that was held for a template.
+    pub file: Option<String>,
     pub place: String,
     pub reason: String,
 }
 
 impl Rejected {
     pub fn new(file: &Path, place: String, reason: impl ToString) -> Self {
-        Self { file: file.display().to_string(), place, reason: reason.to_string() }
+        Self { file: Some(file.display().to_string()), place, reason: reason.to_string() }
+    }
+}
+
+impl From<flowseer_decoding::datagram::Abandoned> for Rejected {
+    fn from(set: flowseer_decoding::datagram::Abandoned) -> Self {
+        let place = format!("the datagram from {} at {}", set.exporter, set.received);
+        Self { file: None, place, reason: set.fault.to_string() }
     }
 }
 
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {}: {}", self.file, self.place, self.reason)
+        self.file.iter().try_for_each(|file| write!(f, "{file}, "))?;
+        write!(f, "{}: {}", self.place, self.reason)
     }
+}
+
+/// For commands with no folder to list them in: logs the first few, and counts all.
+#[derive(Default)]
+pub struct Complaints(pub u64);
+
+impl Complaints {
+    pub fn add(&mut self, rejected: &Rejected) {
+        self.0 += 1;
+        if self.0 <= 20 {
+            tracing::warn!("{rejected}");
+        }
+    }
+
+    pub fn listener(&mut self) -> impl FnMut(Rejected) -> Result<()> {
+        |rejected| {
+            self.add(&rejected);
+            Ok(())
+        }
+    }
+}
+
+pub fn time_argument(text: &str) -> Result<Second, String> {
+    let time = Calendar::default().time(text).map(Millis::second);
+    time.map_err(|_| "write it like 2024-03-25 or 2024-03-25T14:00:00Z".to_owned())
 }
 
 pub fn cannot_read(path: &Path) -> String {
@@ -53,37 +86,13 @@ fn open(path: &Path, progress: &ProgressBar) -> Result<Box<dyn BufRead>> {
     let mut file = BufReader::with_capacity(BUFFER_BYTES, progress.wrap_read(File::open(path)?));
     let unpacked: Box<dyn Read> = match file.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
+        // The second is a frame to be skipped, with which pzstd starts.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(file)?)
+        }
         _ => return Ok(Box::new(file)),
     };
     Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, unpacked)))
-}
-
-pub fn kind(path: &Path) -> Result<Kind> {
-    let detect = || {
-        ensure!(!path.is_dir(), "it is a folder; name the files in it");
-        ensure!(path.metadata()?.is_file(), "it is not a regular file, and input is read more than once");
-        Ok(match open(path, &ProgressBar::hidden())?.fill_buf()? {
-            [] => bail!("it is empty"),
-            [0xa1, 0xb2, 0xc3, 0xd4, ..] | [0xd4, 0xc3, 0xb2, 0xa1, ..] => Kind::Capture,
-            [0xa1, 0xb2, 0x3c, 0x4d, ..] | [0x4d, 0x3c, 0xb2, 0xa1, ..] => Kind::Capture,
-            [0x0a, 0x0d, 0x0d, 0x0a, ..] => bail!("it is pcapng; convert it with `editcap -F pcap`"),
-            [b'P', b'A', b'R', b'1', ..] => Kind::Parquet,
-            _ => Kind::Text,
-        })
-    };
-    detect().with_context(|| cannot_read(path))
-}
-
-/// A bar over the bytes of `paths`, none of which may be named twice.
-fn reading_bar(paths: &[PathBuf]) -> Result<ProgressBar> {
-    let (mut seen, mut bytes) = (std::collections::HashSet::new(), 0);
-    for path in paths {
-        let real = path.canonicalize().with_context(|| cannot_read(path))?;
-        bytes += real.metadata()?.len();
-        ensure!(seen.insert(real), "{} is named twice, and would count twice", path.display());
-    }
-    Ok(progress_bar(bytes, "reading"))
 }
 
 /// Drawn on standard error, if that is a terminal.

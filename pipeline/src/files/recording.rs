@@ -1,93 +1,189 @@
-//! Several captures as one stream in order of time, with the heartbeats that a recording gets.
+//! Captures and files of flows as one stream in order of time, with the heartbeats that a recording gets.
 //!
 //! `produce` and `backtest` both read through this, so a file and its topic have the same gaps.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
+use std::io::BufRead;
+use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use flowseer_operators::netflow::is_flow_export;
+use anyhow::{Context, Result, bail, ensure};
+use flowseer_decoding::capture::{Capture, Content};
+use flowseer_decoding::datagram::{Datagram, is_flow_export};
+use flowseer_decoding::text::cells::Calendar;
+use flowseer_decoding::{Address, Flow};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Millis, Second};
 use indicatif::ProgressBar;
+use tracing::warn;
 
-use super::capture::{CaptureReader, Frame, Packet};
-use super::{Kind, Rejected, cannot_read};
+use super::reading::{Reading, Reject};
+use super::sorter::{Sorted, Sorter};
+use super::{Inputs, Kind, Rejected, cannot_read, progress_bar};
 
-/// Files are opened when their time comes, so this bounds only those that overlap.
+/// Captures are opened when their time comes, so this bounds only those that overlap.
 const MAX_OPEN_FILES: usize = 512;
+const MAX_FLOWS_PER_EVENT: usize = 500;
+
+pub struct Packet {
+    file: Arc<Path>,
+    number: u64,
+    exporter: Address,
+    received: Millis,
+    payload: Vec<u8>,
+}
+
+impl Packet {
+    pub fn datagram(&self) -> Datagram<'_> {
+        Datagram { exporter: self.exporter, received: self.received, payload: &self.payload }
+    }
+
+    pub fn rejected(&self, reason: impl ToString) -> Rejected {
+        Rejected::new(&self.file, format!("packet {}", self.number), reason)
+    }
+}
 
 pub enum Event {
-    /// The heartbeat goes to every partition first. Each new second has one, so all partitions keep
-    /// the file's progress and agree with it on which records are late.
-    Datagram {
-        packet: Packet,
-        heartbeat: Option<Heartbeat>,
-    },
+    Datagram(Packet),
+    /// Of one second, each exporter's together.
+    Flows(Vec<Flow>),
     NotUdp,
     Unreadable(Rejected),
 }
 
+impl Event {
+    pub fn received(&self) -> Option<Millis> {
+        match self {
+            Self::Datagram(packet) => Some(packet.received),
+            Self::Flows(flows) => flows.iter().map(|flow| flow.received).min(),
+            Self::NotUdp | Self::Unreadable(_) => None,
+        }
+    }
+}
+
+struct CaptureFile(Arc<Path>, Capture<Box<dyn BufRead>>);
+
+impl CaptureFile {
+    fn open(path: &Path, progress: &ProgressBar) -> Result<Box<Self>> {
+        let capture =
+            super::open(path, progress).and_then(|input| Capture::new(input).map_err(anyhow::Error::msg));
+        Ok(Box::new(Self(path.into(), capture.with_context(|| cannot_read(path))?)))
+    }
+}
+
+impl Iterator for CaptureFile {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        Some(match self.1.next()? {
+            (number, Content::Udp { sender, received, payload }) => {
+                Event::Datagram(Packet { file: self.0.clone(), number, exporter: sender, received, payload })
+            }
+            (_, Content::NotUdp) => Event::NotUdp,
+            (number, Content::Unreadable(reason)) => {
+                Event::Unreadable(Rejected::new(&self.0, format!("packet {number}"), reason))
+            }
+        })
+    }
+}
+
 pub struct Recording {
-    /// By the time of their first datagram.
-    waiting: VecDeque<(Millis, PathBuf)>,
-    /// Each open file with its next frame, by that frame's time and then by the order of opening.
-    open: BTreeMap<(Millis, usize), (Frame, Box<CaptureReader>)>,
+    /// Captures, by the time of their first datagram.
+    waiting: VecDeque<(Millis, Arc<Path>)>,
+    /// Each open capture with its next event, by that event's time and then by the order of opening.
+    open: BTreeMap<(Millis, usize), (Event, Box<CaptureFile>)>,
     opened: usize,
+    flows: Sorted<Flow>,
     last_heartbeat: Option<Second>,
+    /// Counts the bytes of captures, and flows.
     progress: ProgressBar,
 }
 
 impl Recording {
-    pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let mut waiting = Vec::new();
-        for path in paths {
-            ensure!(super::kind(path)? == Kind::Capture, "{} is not a pcap file", path.display());
-            let mut frames =
-                CaptureReader::open(path, &ProgressBar::hidden()).with_context(|| cannot_read(path))?;
-            let first = frames
-                .find_map(|frame| if let Frame::Udp(packet) = frame { Some(packet.received) } else { None });
-            waiting.push((first.unwrap_or_default(), path.clone()));
+    /// Files of flows need not be in order, so they are read here and sorted.
+    pub fn open(inputs: &Inputs, calendar: Calendar, reject: &mut Reject<'_>) -> Result<Self> {
+        let (mut waiting, mut flows, mut local) = (Vec::new(), Sorter::default(), None);
+        let (reading, mut captured) = (inputs.reading_bar(&[Kind::FlowRows, Kind::FlowObjects]), 0);
+        for (path, kind) in &inputs.files {
+            match kind {
+                Kind::Capture => {
+                    let first =
+                        CaptureFile::open(path, &ProgressBar::hidden())?.find_map(|event| event.received());
+                    waiting.push((first.unwrap_or_default(), path.as_path().into()));
+                    captured += path.metadata()?.len();
+                }
+                Kind::FlowRows | Kind::FlowObjects => {
+                    let is_local = Reading::new(path, calendar, &reading, reject)
+                        .flows(*kind, |flow| flows.push(flow))?;
+                    local = local.or(is_local.then_some(path));
+                }
+                Kind::Volumes | Kind::Rates => {
+                    bail!("{} is a table of series, and holds no flows", path.display())
+                }
+            }
+        }
+        reading.finish_and_clear();
+        if let Some(path) = local.filter(|_| calendar.zone.is_none()) {
+            warn!(
+                "the times in {} name no zone and are read as UTC; `flows.time_zone` sets another",
+                path.display()
+            );
         }
         waiting.sort();
-        let progress = super::reading_bar(paths)?;
-        Ok(Self { waiting: waiting.into(), open: BTreeMap::new(), opened: 0, last_heartbeat: None, progress })
+        let progress = progress_bar(captured + flows.len, "replaying");
+        Ok(Self {
+            waiting: waiting.into(),
+            open: BTreeMap::new(),
+            opened: 0,
+            flows: flows.finish()?,
+            last_heartbeat: None,
+            progress,
+        })
     }
 
-    pub fn next(&mut self) -> Result<Option<Event>> {
-        let is_due = |open: &BTreeMap<(Millis, usize), _>, first: Millis| {
-            open.keys().next().is_none_or(|&(next, _)| first <= next)
-        };
-        while let Some((first, path)) = self.waiting.pop_front_if(|(first, _)| is_due(&self.open, *first)) {
+    /// The heartbeat goes to every partition first. Each new second has one, so all partitions keep the
+    /// recording's progress and agree with it on which records are late.
+    pub fn next(&mut self) -> Result<Option<(Option<Heartbeat>, Event)>> {
+        let Some(event) = self.next_event()? else { return Ok(None) };
+        let is_flows = !matches!(&event, Event::Datagram(packet) if !is_flow_export(&packet.payload));
+        let at = event.received().filter(|at| is_flows && Some(at.second()) > self.last_heartbeat);
+        self.last_heartbeat = self.last_heartbeat.max(at.map(Millis::second));
+        Ok(Some((at.map(|at| Heartbeat::Recorded { at }), event)))
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event>> {
+        let next_time = |open: &BTreeMap<(Millis, usize), _>| open.keys().next().map(|&(time, _)| time);
+        while let Some((first, path)) =
+            self.waiting.pop_front_if(|(first, _)| next_time(&self.open).is_none_or(|next| *first <= next))
+        {
             ensure!(
                 self.open.len() < MAX_OPEN_FILES,
-                "more than {MAX_OPEN_FILES} files overlap in time at {first}"
+                "more than {MAX_OPEN_FILES} captures overlap in time at {first}"
             );
-            let reader = CaptureReader::open(&path, &self.progress).with_context(|| cannot_read(&path))?;
             self.opened += 1;
-            self.queue((first, self.opened), Box::new(reader));
+            self.queue((first, self.opened), CaptureFile::open(&path, &self.progress)?);
         }
-        let Some((place, (frame, reader))) = self.open.pop_first() else { return Ok(None) };
-        self.queue(place, reader);
-        Ok(Some(match frame {
-            Frame::Udp(packet) => Event::Datagram { heartbeat: self.heartbeat_for(&packet), packet },
-            Frame::NotUdp => Event::NotUdp,
-            Frame::Unreadable(rejected) => Event::Unreadable(rejected),
-        }))
+        let first_flow = self.flows.peek().map(|flow| flow.received);
+        if let Some(first) = first_flow.filter(|&first| next_time(&self.open).is_none_or(|next| first < next))
+        {
+            let mut flows = Vec::new();
+            while let Some(flow) = self.flows.next_if(|flow| {
+                flow.received.second() == first.second() && flows.len() < MAX_FLOWS_PER_EVENT
+            })? {
+                flows.push(flow);
+            }
+            flows.sort_by_key(|flow| flow.exporter);
+            self.progress.inc(flows.len() as u64);
+            return Ok(Some(Event::Flows(flows)));
+        }
+        let Some((place, (event, file))) = self.open.pop_first() else { return Ok(None) };
+        self.queue(place, file);
+        Ok(Some(event))
     }
 
-    fn queue(&mut self, (time, file): (Millis, usize), mut reader: Box<CaptureReader>) {
-        if let Some(frame) = reader.next() {
-            let time = if let Frame::Udp(packet) = &frame { packet.received } else { time };
-            self.open.insert((time, file), (frame, reader));
+    fn queue(&mut self, (time, order): (Millis, usize), mut file: Box<CaptureFile>) {
+        if let Some(event) = file.next() {
+            self.open.insert((event.received().unwrap_or(time), order), (event, file));
         }
-    }
-
-    fn heartbeat_for(&mut self, packet: &Packet) -> Option<Heartbeat> {
-        let second = Some(packet.received.second());
-        (second > self.last_heartbeat && is_flow_export(packet.datagram().payload)).then(|| {
-            self.last_heartbeat = second;
-            Heartbeat::Recorded { at: packet.received }
-        })
     }
 }

@@ -1,136 +1,88 @@
-//! The rows of a CSV or Parquet table, as text cells under a header that the caller recognises.
+//! The rows of a CSV file, a Zeek log or a Parquet file, as text cells.
 
 use std::fs::File;
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead, Seek};
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::DataType;
-use csv::{ByteRecord, ReaderBuilder, Trim};
+use csv::ByteRecord;
+use flowseer_decoding::text::rows::{Header, Row, Rows};
 use indicatif::ProgressBar;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::Kind;
 
-/// How many lines of titles and notes may stand above the header.
-const MAX_PREAMBLE_LINES: usize = 50;
-const MAX_HEADER_BYTES: u64 = 1 << 20;
-
-/// Column names in lower case.
-pub struct Header(Vec<String>);
-
-impl Header {
-    fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        Self(names.map(|name| name.trim().trim_matches('"').to_lowercase()).collect())
-    }
-
-    /// The first of `names` that is there.
-    pub fn find(&self, names: &[&str]) -> Option<usize> {
-        names.iter().find_map(|name| self.0.iter().position(|column| column == name))
-    }
+enum Table {
+    Text(Box<Rows<Box<dyn BufRead>>>),
+    Parquet(Box<ParquetRecordBatchReaderBuilder<File>>, Header),
 }
 
-pub struct Row<'a> {
-    /// The line of a text file, or the row of a Parquet file.
-    pub number: u64,
-    cells: &'a ByteRecord,
-    header: &'a Header,
-}
-
-impl<'a> Row<'a> {
-    pub fn cell(&self, column: usize) -> Result<&'a str, String> {
-        let name = &self.header.0[column];
-        // A separator inside an unquoted number shifts every cell after it.
-        if self.cells.iter().skip(self.header.0.len()).any(|cell| !cell.is_empty()) {
-            return Err(format!(
-                "it has {} cells, and the header has {}",
-                self.cells.len(),
-                self.header.0.len()
-            ));
+impl Table {
+    fn open(path: &Path, progress: &ProgressBar) -> Result<Option<Self>> {
+        let mut input = super::open(path, progress)?;
+        if !input.fill_buf()?.starts_with(b"PAR1") {
+            return Ok(Rows::open(input, |header| Kind::of_header(header).is_some())?
+                .map(|rows| Self::Text(Box::new(rows))));
         }
-        let cell = self
-            .cells
-            .get(column)
-            .filter(|cell| !cell.is_empty())
-            .ok_or_else(|| format!("it has no {name}"))?;
-        str::from_utf8(cell).map_err(|_| format!("its {name} is not UTF-8"))
+        // Parquet is read from its end, so one that is packed has to be unpacked first.
+        let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?).or_else(|_| {
+            let mut unpacked = tempfile::tempfile()?;
+            io::copy(&mut input, &mut unpacked).and_then(|_| unpacked.rewind())?;
+            ParquetRecordBatchReaderBuilder::try_new(unpacked)
+        })?;
+        let header = Header::new(builder.schema().fields().iter().map(|field| field.name().as_str()));
+        Ok(Some(Self::Parquet(Box::new(builder), header)))
     }
 }
 
-/// Calls `visit` for each row that is not blank. Returns none if `layout` accepts no header.
-pub fn read<Layout>(
+pub fn header(path: &Path) -> Result<Option<Header>> {
+    Ok(Table::open(path, &ProgressBar::hidden())?.map(|table| match table {
+        Table::Text(rows) => rows.header,
+        Table::Parquet(_, header) => header,
+    }))
+}
+
+/// Calls `visit` for each row that holds data. If a packed file breaks off, returns the line and the cause.
+pub fn read(
     path: &Path,
     progress: &ProgressBar,
-    layout: impl Fn(&Header) -> Option<Layout>,
-    mut visit: impl FnMut(&Layout, Row<'_>) -> Result<()>,
-) -> Result<Option<Layout>> {
-    let mut cells = ByteRecord::new();
-    if super::kind(path)? == Kind::Parquet {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
-        let header = Header::new(builder.schema().fields().iter().map(|field| field.name().as_str()));
-        let Some(layout) = layout(&header) else { return Ok(None) };
-        let mut number = 0;
-        for batch in builder.build()? {
-            let batch = batch?;
-            // A column that cannot be text is none that is asked for, or else reads as missing.
-            let columns: Vec<_> = batch
-                .columns()
-                .iter()
-                .map(|column| arrow::compute::cast(column, &DataType::Utf8).ok())
-                .collect();
-            for row in 0..batch.num_rows() {
-                cells.clear();
-                for column in &columns {
-                    let known = column.as_ref().filter(|column| column.is_valid(row));
-                    cells.push_field(
-                        known.map_or("", |column| column.as_string::<i32>().value(row)).as_bytes(),
-                    );
-                }
-                number += 1;
-                visit(&layout, Row { number, cells: &cells, header: &header })?;
+    mut visit: impl FnMut(Row<'_>) -> Result<()>,
+) -> Result<Option<(u64, io::Error)>> {
+    match Table::open(path, progress)?.context("its header has changed since it was first read")? {
+        Table::Text(mut rows) => loop {
+            match rows.next_row() {
+                Ok(Some(row)) => visit(row)?,
+                Ok(None) => return Ok(None),
+                Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => return Err(error.into()),
+                Err(error) => return Ok(Some((rows.line(), error))),
             }
+        },
+        Table::Parquet(builder, header) => {
+            let (mut cells, mut number) = (ByteRecord::new(), 0);
+            for batch in builder.build()? {
+                let batch = batch?;
+                // A column that cannot be text is none that is asked for, or else reads as missing.
+                let columns: Vec<_> = batch
+                    .columns()
+                    .iter()
+                    .map(|column| arrow::compute::cast(column, &DataType::Utf8).ok())
+                    .collect();
+                for row in 0..batch.num_rows() {
+                    cells.clear();
+                    for column in &columns {
+                        let known = column.as_ref().filter(|column| column.is_valid(row));
+                        cells.push_field(
+                            known.map_or("", |column| column.as_string::<i32>().value(row)).as_bytes(),
+                        );
+                    }
+                    number += 1;
+                    visit(Row { number, cells: &cells, header: &header })?;
+                }
+            }
+            progress.inc(path.metadata()?.len());
+            Ok(None)
         }
-        progress.inc(path.metadata()?.len());
-        return Ok(Some(layout));
     }
-
-    let mut input = super::open(path, progress)?;
-    let mut start = Vec::new();
-    for _ in 0..=MAX_PREAMBLE_LINES {
-        input.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut start)?;
-    }
-    let Some((separator, header_row, header, layout)) = find_header(&start, layout) else { return Ok(None) };
-    let mut reader = csv_reader(separator).from_reader(start.as_slice().chain(input));
-    let mut header_cells = ByteRecord::new();
-    for _ in 0..=header_row {
-        reader.read_byte_record(&mut header_cells)?;
-    }
-    while reader.read_byte_record(&mut cells)? {
-        // Files that were joined end to end repeat their header.
-        if cells.iter().any(|cell| !cell.is_empty()) && cells != header_cells {
-            let number = cells.position().ok_or_else(|| anyhow!("a row has no position"))?.line();
-            visit(&layout, Row { number, cells: &cells, header: &header })?;
-        }
-    }
-    Ok(Some(layout))
-}
-
-fn csv_reader(separator: u8) -> ReaderBuilder {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
-    builder
-}
-
-/// The separator is the one under which some early row is a header that `layout` accepts.
-fn find_header<Layout>(
-    start: &[u8],
-    layout: impl Fn(&Header) -> Option<Layout>,
-) -> Option<(u8, usize, Header, Layout)> {
-    b",;\t|".iter().find_map(|&separator| {
-        csv_reader(separator).from_reader(start).into_records().enumerate().find_map(|(row, names)| {
-            let header = Header::new(names.ok()?.iter());
-            layout(&header).map(|layout| (separator, row, header, layout))
-        })
-    })
 }

@@ -1,109 +1,77 @@
-//! Reads and writes the messages of the flows topic.
+//! Writes the messages of the flows topic.
 
-use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use flowseer_operators::netflow::Datagram;
-use flowseer_schemas::raw::{HEARTBEAT_HEADER, HEARTBEAT_VERSION, Heartbeat, RECEIVED_HEADER};
+use flowseer_decoding::datagram::Datagram;
+use flowseer_decoding::{Address, Flow};
+use flowseer_operators::settings::FlowSettings;
+use flowseer_schemas::Millis;
+use flowseer_schemas::raw::{HEARTBEAT_HEADER, Heartbeat, RECEIVED_HEADER, RECORDS_HEADER, VERSION};
 use flowseer_schemas::topics::Topic;
-use flowseer_schemas::{Hour, Millis};
-use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
+use rdkafka::Message;
 use rdkafka::producer::Producer;
-use rdkafka::{Message, Offset};
 
-use super::Cluster;
-use super::producer::{Record, Sender};
+use super::incoming::{FlowsReader, newest_time};
+use super::producer::{Mode, Outgoing, Sender, headers};
 use super::topics::partition_count;
+use super::{Cluster, REQUEST_TIMEOUT};
 
 /// How many messages at the end of each partition are searched for the newest receive time.
 const TAIL_MESSAGES: i64 = 1_000;
-const MAX_HEARTBEAT_BYTES: usize = 512;
 
-pub enum Raw<'a> {
-    Datagram(Datagram<'a>),
-    Heartbeat(Heartbeat),
-}
-
-fn header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
-    let headers = message.headers()?;
-    // The library panics on a header name that is not UTF-8, unless it is asked to try.
-    (0..headers.count()).filter_map(|index| headers.try_get(index)).find(|header| header.key == name)?.value
-}
-
-fn one_header(key: &str, value: &str) -> OwnedHeaders {
-    OwnedHeaders::new_with_capacity(1).insert(Header { key, value: Some(value) })
-}
-
-impl<'a> Raw<'a> {
-    /// The error is the reason for setting the message aside.
-    pub fn parse(message: &'a BorrowedMessage<'_>, max_skew_millis: i64) -> Result<Self, String> {
-        let payload = message.payload().ok_or("the message has no value")?;
-        let written = message.timestamp().to_millis().map(Millis);
-        let raw = match header(message, HEARTBEAT_HEADER) {
-            Some(version) => Self::Heartbeat(heartbeat(version, payload)?),
-            None => {
-                let received = match header(message, RECEIVED_HEADER) {
-                    Some(digits) => {
-                        str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).map(Millis)
-                    }
-                    None => written,
-                };
-                let received = received.ok_or("the `received` header does not hold Unix milliseconds")?;
-                Self::Datagram(Datagram { exporter: exporter(message.key())?.into(), received, payload })
-            }
-        };
-        match raw.time() {
-            // One such message would close every window up to its time.
-            time if time - written.unwrap_or_else(crate::clock::now) > max_skew_millis => {
-                Err(format!("its receive time, {time}, is ahead of its Kafka timestamp"))
-            }
-            time if time < Millis(0) => Err(format!("its receive time, {time}, is before 1970")),
-            _ => Ok(raw),
-        }
-    }
-
-    fn time(&self) -> Millis {
-        match self {
-            Self::Datagram(datagram) => datagram.received,
-            Self::Heartbeat(heartbeat) => heartbeat.time(),
-        }
+pub fn datagram_message(topic: Topic, datagram: Datagram<'_>) -> Outgoing {
+    Outgoing {
+        headers: headers(&[(RECEIVED_HEADER, &datagram.received.0.to_string())]),
+        ..Outgoing::new(topic, Some(datagram.exporter.to_string().into()), Some(datagram.payload.to_vec()))
     }
 }
 
-fn exporter(key: Option<&[u8]>) -> Result<IpAddr, &'static str> {
-    let key = key.and_then(|key| str::from_utf8(key).ok()).unwrap_or_default();
-    key.parse()
-        .or_else(|_| key.parse().map(|socket: SocketAddr| socket.ip()))
-        .map_err(|_| "its key is not the exporter's IP address")
+pub fn heartbeat_messages(topic: Topic, partitions: u32, heartbeat: &Heartbeat) -> Result<Vec<Outgoing>> {
+    let json = serde_json::to_vec(heartbeat)?;
+    let to_partition = |partition| Outgoing {
+        partition: Some(partition as i32),
+        headers: headers(&[(HEARTBEAT_HEADER, VERSION)]),
+        ..Outgoing::new(topic, None, Some(json.clone()))
+    };
+    Ok((0..partitions).map(to_partition).collect())
 }
 
-fn heartbeat(version: &[u8], payload: &[u8]) -> Result<Heartbeat, String> {
-    if version != HEARTBEAT_VERSION.as_bytes() || payload.len() > MAX_HEARTBEAT_BYTES {
-        return Err(format!(
-            "it is not a heartbeat of version {HEARTBEAT_VERSION} and at most {MAX_HEARTBEAT_BYTES} bytes"
-        ));
+pub fn json_lines(flows: &[Flow]) -> Result<Vec<u8>> {
+    let mut lines = Vec::new();
+    for flow in flows {
+        serde_json::to_writer(&mut lines, &flow.json())?;
+        lines.push(b'\n');
     }
-    match serde_json::from_slice(payload).map_err(|error| format!("the heartbeat is invalid: {error}"))? {
-        Heartbeat::Live { from, to, .. } if !(0..=Hour::MILLIS).contains(&(to - from)) => {
-            Err("a heartbeat must vouch for between no time and an hour".to_owned())
-        }
-        heartbeat => Ok(heartbeat),
-    }
+    Ok(lines)
 }
 
 pub struct FlowsWriter {
     cluster: Cluster,
     topic: String,
-    partitions: i32,
-    sender: Sender,
+    partitions: AtomicU32,
+    pub sender: Sender,
 }
 
 impl FlowsWriter {
     pub fn open(cluster: &Cluster) -> Result<Self> {
+        Self::with_mode(cluster, Mode::History)
+    }
+
+    pub fn with_mode(cluster: &Cluster, mode: Mode<'_>) -> Result<Self> {
         cluster.create_topics(&[Topic::Flows])?;
-        let (topic, sender) = (cluster.config.topic(Topic::Flows), Sender::new(cluster, None)?);
-        let partitions = partition_count(sender.producer.client(), &topic)? as i32;
-        Ok(Self { cluster: cluster.clone(), topic, partitions, sender })
+        let (topic, sender) = (cluster.config.topic(Topic::Flows), Sender::new(cluster, mode)?);
+        let writer = Self { cluster: cluster.clone(), topic, partitions: AtomicU32::new(0), sender };
+        writer.count_partitions(REQUEST_TIMEOUT)?;
+        Ok(writer)
+    }
+
+    /// Heartbeats go to as many partitions as this last found.
+    pub fn count_partitions(&self, timeout: Duration) -> Result<()> {
+        self.partitions
+            .store(partition_count(self.sender.producer.client(), &self.topic, timeout)?, Ordering::Relaxed);
+        Ok(())
     }
 
     pub fn topic(&self) -> &str {
@@ -111,16 +79,15 @@ impl FlowsWriter {
     }
 
     /// Time only moves forward in the topic: older flows would be late, or counted a second time.
-    pub fn refuse_old_history(&self, first: Millis, first_payload: Option<&[u8]>) -> Result<()> {
-        let tails: Vec<_> =
-            (0..self.partitions).map(|partition| (partition, Offset::OffsetTail(TAIL_MESSAGES))).collect();
-        let (mut newest, mut repeated) = (None, false);
-        self.cluster.read_to_end(&self.topic, &tails, |message| {
-            if let Ok(raw) = Raw::parse(message, Hour::MILLIS) {
-                newest = newest.max(Some(raw.time()));
-                repeated |= raw.time() == first && message.payload() == first_payload;
+    pub fn refuse_old_history(&self, first: Millis, first_values: &[Vec<u8>]) -> Result<()> {
+        let (mut newest, mut repeated, mut reader) =
+            (None, false, FlowsReader::new(&FlowSettings::default())?);
+        self.cluster.read_tails(&self.topic, TAIL_MESSAGES, |message| {
+            if let Some(time) = reader.read(message).ok().and_then(newest_time) {
+                newest = newest.max(Some(time));
+                repeated |=
+                    time >= first && first_values.iter().any(|value| message.payload() == Some(value));
             }
-            Ok(())
         })?;
         ensure!(
             newest <= Some(first) && !repeated,
@@ -131,27 +98,26 @@ impl FlowsWriter {
         Ok(())
     }
 
-    pub fn datagram(&mut self, datagram: Datagram<'_>) -> Result<()> {
-        let (key, headers) = (
-            datagram.exporter.ip().to_string(),
-            one_header(RECEIVED_HEADER, &datagram.received.0.to_string()),
-        );
-        self.send(Record::to(&self.topic).key(key.as_bytes()).payload(datagram.payload).headers(headers))
+    pub fn datagram(&self, datagram: Datagram<'_>) -> Result<()> {
+        self.send(datagram_message(Topic::Flows, datagram))
     }
 
-    pub fn heartbeat(&mut self, heartbeat: &Heartbeat) -> Result<()> {
-        let json = serde_json::to_vec(heartbeat)?;
-        (0..self.partitions).try_for_each(|partition| {
-            let headers = one_header(HEARTBEAT_HEADER, HEARTBEAT_VERSION);
-            self.send(Record::to(&self.topic).partition(partition).payload(&json[..]).headers(headers))
-        })
+    /// `lines` come from [`json_lines`].
+    pub fn records(&self, exporter: Address, lines: &[u8]) -> Result<()> {
+        let message = Outgoing::new(Topic::Flows, Some(exporter.to_string().into()), Some(lines.to_vec()));
+        self.send(Outgoing { headers: headers(&[(RECORDS_HEADER, VERSION)]), ..message })
     }
 
-    fn send(&self, record: Record<'_>) -> Result<()> {
-        self.sender.send(record).with_context(|| format!("cannot write to {}", self.topic))
+    pub fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
+        let messages = heartbeat_messages(Topic::Flows, self.partitions.load(Ordering::Relaxed), heartbeat)?;
+        messages.into_iter().try_for_each(|message| self.send(message))
     }
 
-    pub fn finish(&mut self) -> Result<()> {
+    fn send(&self, message: Outgoing) -> Result<()> {
+        self.sender.send_to(&self.topic, message).with_context(|| format!("cannot write to {}", self.topic))
+    }
+
+    pub fn finish(&self) -> Result<()> {
         self.sender.drain().with_context(|| format!("cannot write to {}", self.topic))
     }
 }

@@ -1,18 +1,20 @@
 //! Kafka clients with the settings that the promises depend on.
 
 pub mod flows;
+pub mod incoming;
 pub mod producer;
 pub mod state;
 mod topics;
 pub mod worker;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::config::KafkaConfig;
 
@@ -60,26 +62,51 @@ impl Cluster {
         consumer
     }
 
+    /// Reads the last so many messages of every partition.
+    fn read_tails(
+        &self,
+        topic: &str,
+        messages: i64,
+        mut visit: impl FnMut(&BorrowedMessage<'_>),
+    ) -> Result<()> {
+        let partitions = topics::partition_count(
+            self.client().create::<BaseConsumer>()?.client(),
+            topic,
+            REQUEST_TIMEOUT,
+        )?;
+        let tails: Vec<_> =
+            (0..partitions as i32).map(|partition| (partition, Offset::OffsetTail(messages))).collect();
+        // A busy partition may never be read to its end.
+        self.read_to_end(topic, &tails, 2 * messages, |message| {
+            visit(message);
+            Ok(())
+        })
+    }
+
     /// Reads partitions from the given offsets to their ends, outside any group.
     fn read_to_end(
         &self,
         topic: &str,
         from: &[(i32, Offset)],
+        most_per_partition: i64,
         mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
     ) -> Result<()> {
         let reader: BaseConsumer = self.consumer("reader").set("enable.partition.eof", "true").create()?;
         reader.assign(&offset_list(topic, from.iter().copied())?)?;
-        let mut unfinished: Vec<i32> = from.iter().map(|&(partition, _)| partition).collect();
+        let mut unfinished: BTreeMap<i32, i64> =
+            from.iter().map(|&(partition, _)| (partition, most_per_partition)).collect();
         let mut last_heard = Instant::now();
         while !unfinished.is_empty() {
             match reader.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => {
-                    visit(&message)?;
+                    if let Some(left) = unfinished.get_mut(&message.partition()) {
+                        visit(&message)?;
+                        *left -= 1;
+                    }
+                    unfinished.retain(|_, left| *left > 0);
                     last_heard = Instant::now();
                 }
-                Some(Err(KafkaError::PartitionEOF(done))) => {
-                    unfinished.retain(|&partition| partition != done)
-                }
+                Some(Err(KafkaError::PartitionEOF(done))) => drop(unfinished.remove(&done)),
                 Some(Err(error)) if is_permanent(&error) => return Err(error.into()),
                 _ if last_heard.elapsed() > REQUEST_TIMEOUT => return Err(timed_out().into()),
                 _ => {}

@@ -3,8 +3,10 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use flowseer_schemas::topics::Topic;
 use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
 use super::Cluster;
@@ -13,6 +15,39 @@ use super::Cluster;
 const TRANSACTION_TIMEOUT_MS: &str = "20000";
 
 pub type Record<'a> = BaseRecord<'a, [u8], [u8]>;
+
+pub struct Outgoing {
+    pub topic: Topic,
+    /// By default it follows from the key.
+    pub partition: Option<i32>,
+    pub key: Option<Vec<u8>>,
+    /// None is a tombstone.
+    pub value: Option<Vec<u8>>,
+    pub headers: Option<OwnedHeaders>,
+}
+
+impl Outgoing {
+    pub fn new(topic: Topic, key: Option<Vec<u8>>, value: Option<Vec<u8>>) -> Self {
+        Self { topic, partition: None, key, value, headers: None }
+    }
+}
+
+pub fn headers(pairs: &[(&str, &str)]) -> Option<OwnedHeaders> {
+    let empty = OwnedHeaders::new_with_capacity(pairs.len());
+    Some(pairs.iter().fold(empty, |all, &(key, value)| all.insert(Header { key, value: Some(value) })))
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    Transactional {
+        id: &'a str,
+    },
+    History,
+    /// It never waits and never gives up on a message. A full queue is an error for the caller.
+    Collector {
+        buffer_megabytes: u32,
+    },
+}
 
 #[derive(Default)]
 pub struct Deliveries {
@@ -33,10 +68,11 @@ impl ProducerContext for Deliveries {
 
 pub struct Sender {
     pub producer: BaseProducer<Deliveries>,
+    waits_for_room: bool,
 }
 
 impl Sender {
-    pub fn new(cluster: &Cluster, transactional_id: Option<&str>) -> KafkaResult<Self> {
+    pub fn new(cluster: &Cluster, mode: Mode<'_>) -> KafkaResult<Self> {
         let mut config = cluster.client();
         config
             .set("enable.idempotence", "true")
@@ -44,22 +80,50 @@ impl Sender {
             .set("compression.type", "lz4")
             .set("queue.buffering.max.kbytes", "65536")
             .set("delivery.report.only.error", "true");
-        match transactional_id {
-            Some(id) => {
+        match mode {
+            Mode::Transactional { id } => {
                 config.set("transactional.id", id).set("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS)
             }
             // A message given up on must not be followed by later ones, or history would have a hole.
-            None => config.set("message.timeout.ms", "60000").set("enable.gapless.guarantee", "true"),
+            Mode::History => {
+                config.set("message.timeout.ms", "60000").set("enable.gapless.guarantee", "true")
+            }
+            // A message takes about 500 bytes beside its value, so small ones are limited by their number.
+            Mode::Collector { buffer_megabytes } => config
+                .set("message.timeout.ms", "0")
+                .set("queue.buffering.max.kbytes", (buffer_megabytes * 1_024).to_string())
+                .set("queue.buffering.max.messages", (buffer_megabytes * 2_048).to_string())
+                .set("reconnect.backoff.max.ms", "1000"),
         };
-        Ok(Self { producer: config.create_with_context(Deliveries::default())? })
+        let waits_for_room = !matches!(mode, Mode::Collector { .. });
+        Ok(Self { producer: config.create_with_context(Deliveries::default())?, waits_for_room })
+    }
+
+    /// `topic` is the name of the message's.
+    pub fn send_to(
+        &self,
+        topic: &str,
+        Outgoing { partition, key, value, headers, .. }: Outgoing,
+    ) -> KafkaResult<()> {
+        self.send(Record {
+            partition,
+            key: key.as_deref(),
+            payload: value.as_deref(),
+            headers,
+            ..Record::to(topic)
+        })
     }
 
     pub fn send(&self, mut record: Record<'_>) -> KafkaResult<()> {
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),
-                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => record = unsent,
-                Err((error, _)) => return self.wait().and(Err(error)),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent))
+                    if self.waits_for_room =>
+                {
+                    record = unsent
+                }
+                Err((error, _)) => return self.check().and(Err(error)),
             }
             self.wait()?;
         }
@@ -73,8 +137,13 @@ impl Sender {
         Ok(())
     }
 
-    fn wait(&self) -> KafkaResult<()> {
+    pub fn wait(&self) -> KafkaResult<()> {
         std::thread::sleep(Duration::from_millis(1));
+        self.check()
+    }
+
+    /// Fails once any delivery has.
+    pub fn check(&self) -> KafkaResult<()> {
         self.producer.poll(Duration::ZERO);
         self.producer.context().first_failure.get().cloned().map_or(Ok(()), Err)
     }

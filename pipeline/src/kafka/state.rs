@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use flowseer_operators::stored::{Changes, State};
+use flowseer_schemas::stored::{Changes, State};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Message, Offset};
@@ -26,7 +26,7 @@ impl StateTopic {
     pub fn load(cluster: &Cluster, name: String) -> Result<(Self, State)> {
         wait_for_open_transactions(cluster, &name)?;
         let mut pieces = BTreeMap::<(String, usize), Vec<u8>>::new();
-        cluster.read_to_end(&name, &[(0, Offset::Beginning)], |message| {
+        cluster.read_to_end(&name, &[(0, Offset::Beginning)], i64::MAX, |message| {
             let key = message.key().and_then(|key| str::from_utf8(key).ok()?.rsplit_once('#'));
             let key = key.and_then(|(entry, index)| Some((entry.to_owned(), index.parse().ok()?)));
             let key = key.with_context(|| {

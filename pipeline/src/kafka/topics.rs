@@ -14,8 +14,12 @@ use super::{Cluster, REQUEST_TIMEOUT};
 
 const MAX_DEFAULT_REPLICAS: usize = 3;
 
-pub fn partition_count(client: &Client<impl ClientContext>, topic: &str) -> KafkaResult<u32> {
-    let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
+pub fn partition_count(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    timeout: Duration,
+) -> KafkaResult<u32> {
+    let metadata = client.fetch_metadata(Some(topic), timeout)?;
     match metadata.topics().first().map(|topic| (topic.error(), topic.partitions().len())) {
         Some((None, partitions @ 1..)) => Ok(partitions as u32),
         Some((Some(error), _)) => Err(KafkaError::MetadataFetch(error.into())),
@@ -24,7 +28,7 @@ pub fn partition_count(client: &Client<impl ClientContext>, topic: &str) -> Kafk
 }
 
 fn is_state(topic: Topic) -> bool {
-    matches!(topic, Topic::AggregateState | Topic::DeviceState | Topic::RateState)
+    matches!(topic, Topic::RelayState | Topic::AggregateState | Topic::DeviceState | Topic::RateState)
 }
 
 /// A lane's input is one partition, which is what makes one worker its owner.
@@ -40,7 +44,7 @@ impl Cluster {
         };
         for &topic in topics {
             let name = self.config.topic(topic);
-            let mut found = partition_count(admin.inner(), &name);
+            let mut found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
             if found.as_ref().is_err_and(missing) {
                 ensure!(
                     topic != Topic::Flows || self.config.flows_topic.is_none(),
@@ -51,7 +55,7 @@ impl Cluster {
                 let created = Instant::now();
                 while found.is_err() && created.elapsed() < REQUEST_TIMEOUT {
                     std::thread::sleep(Duration::from_millis(20));
-                    found = partition_count(admin.inner(), &name);
+                    found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
                 }
             }
             match found {
@@ -66,11 +70,12 @@ impl Cluster {
     }
 
     fn create(&self, admin: &AdminClient<impl ClientContext>, topic: Topic, name: &str) -> Result<()> {
-        let partitions = if matches!(topic, Topic::Flows | Topic::Volumes | Topic::DeviceForecasts) {
-            self.config.partitions
-        } else {
-            1
-        };
+        let partitions =
+            if matches!(topic, Topic::Flows | Topic::Relayed | Topic::Volumes | Topic::DeviceForecasts) {
+                self.config.partitions
+            } else {
+                1
+            };
         let replicas = self.config.replicas.unwrap_or(self.brokers.min(MAX_DEFAULT_REPLICAS) as i32);
         let retention = self.config.retention.as_millis().to_string();
         let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));

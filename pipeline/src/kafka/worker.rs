@@ -14,21 +14,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use flowseer_operators::stored::{self, Changes, State};
-use flowseer_operators::tally::Tally;
+use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::message::{BorrowedMessage, OwnedHeaders};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::Producer;
 use rdkafka::{ClientContext, Message, Offset};
 use tracing::{info, warn};
 
-use super::producer::{Record, Sender};
+use super::producer::{Mode, Outgoing, Sender};
 use super::state::StateTopic;
 use super::topics::partition_count;
 use super::{Cluster, REQUEST_TIMEOUT, close, is_permanent, offset_list};
-use crate::clock::Shutdown;
+use crate::config::KafkaConfig;
+use crate::observed::Observed;
+use crate::service::Service;
 
 /// How long a dead worker keeps its partitions.
 const SESSION_TIMEOUT_MS: &str = "10000";
@@ -38,19 +39,11 @@ const METADATA_INTERVAL: Duration = Duration::from_secs(5);
 const LANE_READ_LIMIT: Duration = Duration::from_millis(100);
 const MAX_READ_BYTES: usize = 64 << 20;
 
-pub struct Outgoing {
-    pub topic: Topic,
-    pub key: Option<Vec<u8>>,
-    /// None is a tombstone.
-    pub value: Option<Vec<u8>>,
-    pub headers: Option<OwnedHeaders>,
-}
-
 /// What the next transaction will hold.
 #[derive(Default)]
 pub struct Outbox {
     pub messages: Vec<Outgoing>,
-    pub tally: Tally,
+    pub observed: Observed,
 }
 
 pub struct Wiring {
@@ -60,6 +53,8 @@ pub struct Wiring {
     pub outputs: &'static [Topic],
     /// Whether to gather input for the whole commit interval, or to work as soon as there is some.
     pub lingers: bool,
+    /// Whether workers divide the partitions. Otherwise the owner of the first takes all.
+    pub shares_input: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +72,10 @@ pub trait Role: Send {
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work>;
     /// Always called right after `work`.
     fn save(&mut self, changes: &mut Changes) -> Result<()>;
+    /// The offset of the first message that is in neither the output nor the state, if it has accepted any such.
+    fn first_unfinished(&self, _partition: u32) -> Option<i64> {
+        None
+    }
 }
 
 #[derive(Default)]
@@ -100,19 +99,25 @@ fn rebalances(member: &Member) -> u64 {
 pub struct Input<'a> {
     member: &'a Member,
     sender: &'a Sender,
+    config: &'a KafkaConfig,
     topic: String,
     /// The next offset of each partition that has been read from.
     offsets: BTreeMap<i32, i64>,
-    partitions: (u32, Instant),
+    partition_counts: BTreeMap<Topic, (u32, Instant)>,
 }
 
 impl Input<'_> {
-    /// How many partitions the topic has, owned or not.
-    pub fn partition_count(&mut self) -> KafkaResult<u32> {
-        if self.partitions.1.elapsed() > METADATA_INTERVAL {
-            self.partitions = (partition_count(self.sender.producer.client(), &self.topic)?, Instant::now());
+    /// How many partitions a topic has, owned or not.
+    pub fn partition_count(&mut self, topic: Topic) -> KafkaResult<u32> {
+        if let Some(&(count, _)) =
+            self.partition_counts.get(&topic).filter(|(_, asked)| asked.elapsed() < METADATA_INTERVAL)
+        {
+            return Ok(count);
         }
-        Ok(self.partitions.0)
+        let count =
+            partition_count(self.sender.producer.client(), &self.config.topic(topic), REQUEST_TIMEOUT)?;
+        self.partition_counts.insert(topic, (count, Instant::now()));
+        Ok(count)
     }
 
     /// Asks the broker, since an empty poll may also mean a slow or absent one.
@@ -137,16 +142,15 @@ impl Input<'_> {
 
 pub struct Worker<'a> {
     pub cluster: &'a Cluster,
-    pub shutdown: &'a Shutdown,
     /// Hears what each transaction counted, once it is committed.
-    pub committed: &'a (dyn Fn(&Tally) + Sync),
+    pub service: &'a Service,
 }
 
 impl Worker<'_> {
     /// Returns at shutdown, or with a failure that starting over cannot mend.
     pub fn run(&self, role: &mut dyn Role) -> Result<()> {
         let Wiring { name, input, .. } = role.wiring();
-        while !self.shutdown.requested() {
+        while !self.service.shutdown.requested() {
             let member: Member = self
                 .cluster
                 .consumer(name)
@@ -163,7 +167,7 @@ impl Worker<'_> {
                     if error.downcast_ref::<KafkaError>().is_some_and(|error| !is_permanent(error)) =>
                 {
                     warn!("{name}: {error:#}; starting over from the last commit");
-                    self.shutdown.sleep(Duration::from_secs(1));
+                    self.service.shutdown.sleep(Duration::from_secs(1));
                 }
                 other => return other.context(name),
             }
@@ -172,14 +176,23 @@ impl Worker<'_> {
     }
 
     fn serve(&self, member: &Member, role: &mut dyn Role) -> Result<()> {
-        while !self.shutdown.requested() {
+        while !self.service.shutdown.requested() {
             let owned: Vec<u32> =
                 member.assignment()?.elements().iter().map(|entry| entry.partition() as u32).collect();
             if owned.is_empty() {
                 // A message can be dropped here: owning starts by seeking to the stored offsets.
                 poll(member, Duration::from_millis(100))?;
-            } else {
+            } else if role.wiring().shares_input {
                 self.own(member, role, &owned)?;
+            } else if owned.contains(&0) {
+                let all = partition_count(
+                    member.client(),
+                    &self.cluster.config.topic(role.wiring().input),
+                    REQUEST_TIMEOUT,
+                )?;
+                self.own(member, role, &Vec::from_iter(0..all))?;
+            } else {
+                member.unassign()?;
             }
         }
         Ok(())
@@ -191,20 +204,23 @@ impl Worker<'_> {
         // Offsets are committed under this generation, so the broker refuses them once the group has moved on.
         let group = member.group_metadata().context("the consumer has no group")?;
         let first = owned.iter().min().unwrap_or(&0);
-        let sender = Sender::new(self.cluster, Some(&format!("{}.{}.{first}", config.prefix, wiring.name)))?;
+        let sender = Sender::new(
+            self.cluster,
+            Mode::Transactional { id: &format!("{}.{}.{first}", config.prefix, wiring.name) },
+        )?;
         sender.producer.init_transactions(2 * REQUEST_TIMEOUT)?;
 
         let (mut store, state) = StateTopic::load(self.cluster, config.topic(wiring.state))?;
         role.restore(&state, owned)
             .with_context(|| format!("cannot carry on from {}", config.topic(wiring.state)))?;
-        let mut input = seek(member, &sender, config.topic(wiring.input), &state, owned)?;
+        let mut input = seek(member, &sender, config, config.topic(wiring.input), &state, owned)?;
         drop(state);
         info!("{}: working on partitions {owned:?} of {}", wiring.name, input.topic);
 
         let (mut outbox, mut work) = (Outbox::default(), Work::More);
         let (mut committed_offsets, mut committed_at) = (input.offsets.clone(), Instant::now());
         loop {
-            let stopping = self.shutdown.requested();
+            let stopping = self.service.shutdown.requested();
             if work == Work::Done && !stopping {
                 self.read(&mut input, role, &mut outbox, generation)?;
             }
@@ -217,7 +233,11 @@ impl Worker<'_> {
             if checkpoint || !outbox.messages.is_empty() {
                 let mut changes = Changes::default();
                 role.save(&mut changes)?;
-                self.commit(&input, &group, &mut store, std::mem::take(&mut outbox), changes)?;
+                let finished = |(&partition, &read): (&i32, &i64)| {
+                    (partition, role.first_unfinished(partition as u32).unwrap_or(read))
+                };
+                let offsets: Vec<_> = input.offsets.iter().map(finished).collect();
+                self.commit(&input, &offsets, &group, &mut store, std::mem::take(&mut outbox), changes)?;
                 (committed_offsets, committed_at) = (input.offsets.clone(), Instant::now());
             }
             if stopping {
@@ -243,7 +263,7 @@ impl Worker<'_> {
             let hurry = !lingers && bytes > 0;
             let message = poll(input.member, if hurry { Duration::ZERO } else { left.min(LANE_READ_LIMIT) })?;
             if rebalances(input.member) != generation
-                || (message.is_none() && (hurry || self.shutdown.requested()))
+                || (message.is_none() && (hurry || self.service.shutdown.requested()))
             {
                 break;
             }
@@ -259,36 +279,33 @@ impl Worker<'_> {
     fn commit(
         &self,
         input: &Input<'_>,
+        offsets: &[(i32, i64)],
         group: &ConsumerGroupMetadata,
         store: &mut StateTopic,
         outbox: Outbox,
         mut changes: Changes,
     ) -> Result<()> {
         // A group's offsets expire while it is stopped, so the state keeps its own.
-        for (partition, offset) in &input.offsets {
+        for (partition, offset) in offsets {
             changes.put(format!("{partition}/offset"), &(&input.topic, offset))?;
         }
         let (sender, mut names) = (input.sender, BTreeMap::new());
         sender.producer.begin_transaction()?;
-        for Outgoing { topic, key, value, headers } in outbox.messages {
-            let topic = names.entry(topic).or_insert_with(|| self.cluster.config.topic(topic));
-            sender.send(Record {
-                key: key.as_deref(),
-                payload: value.as_deref(),
-                headers,
-                ..Record::to(topic)
-            })?;
+        for message in outbox.messages {
+            let topic =
+                names.entry(message.topic).or_insert_with(|| self.cluster.config.topic(message.topic));
+            sender.send_to(topic, message)?;
         }
         store.write(sender, changes)?;
         // The state is in the log before the group vouches for us, so a successor waits for our outcome.
         sender.drain()?;
         let offsets = offset_list(
             &input.topic,
-            input.offsets.iter().map(|(&partition, &offset)| (partition, Offset::Offset(offset))),
+            offsets.iter().map(|&(partition, offset)| (partition, Offset::Offset(offset))),
         )?;
         sender.producer.send_offsets_to_transaction(&offsets, group, REQUEST_TIMEOUT)?;
         sender.producer.commit_transaction(REQUEST_TIMEOUT)?;
-        (self.committed)(&outbox.tally);
+        self.service.record(&outbox.observed);
         Ok(())
     }
 }
@@ -307,6 +324,7 @@ fn poll(member: &Member, timeout: Duration) -> KafkaResult<Option<BorrowedMessag
 fn seek<'a>(
     member: &'a Member,
     sender: &'a Sender,
+    config: &'a KafkaConfig,
     topic: String,
     state: &State,
     owned: &[u32],
@@ -335,6 +353,5 @@ fn seek<'a>(
     member.assign(&list)?;
     // A pause outlasts the assignment in which it was made.
     member.resume(&list)?;
-    let partitions = (partition_count(sender.producer.client(), &topic)?, Instant::now());
-    Ok(Input { member, sender, topic, offsets, partitions })
+    Ok(Input { member, sender, config, topic, offsets, partition_counts: BTreeMap::new() })
 }

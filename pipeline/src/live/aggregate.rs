@@ -4,29 +4,28 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use flowseer_decoding::message::Format;
 use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
 use flowseer_operators::partial::{Partial, Report, StreamCounts};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::stored::{self, Changes, State};
-use flowseer_operators::tally::Counter;
+use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Second};
 use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
+use rdkafka::message::BorrowedMessage;
 use serde::Serialize;
-use tracing::warn;
 
-use crate::kafka::flows::Raw;
-use crate::kafka::worker::{Input, Outbox, Outgoing, Role, Wiring, Work};
+use super::dead_letters::DeadLetters;
+use crate::kafka::incoming::FlowsReader;
+use crate::kafka::producer::Outgoing;
+use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
+use crate::observed::Observed;
 
-/// At under 60 bytes a row, a message stays below a broker's default limit.
-const ROWS_PER_MESSAGE: usize = 12_000;
-const MAX_DEAD_LETTER_BYTES: usize = 900_000;
-const MAX_DEAD_LETTER_KEY_BYTES: usize = 1_024;
+/// At under 90 bytes a row, a message stays below a broker's default limit.
+const ROWS_PER_MESSAGE: usize = 10_000;
 /// A partition this far ahead of the slowest is paused, since the lanes would have to hold its sums.
 const MAX_LEAD_SECONDS: i64 = 6 * Hour::SECONDS;
 const IDLE_REPORT_INTERVAL: Duration = Duration::from_millis(500);
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Watch {
     /// When the partition counts as quiet, unless a message comes first.
@@ -38,41 +37,27 @@ struct Watch {
 
 pub struct AggregateRole {
     aggregator: Aggregator,
-    max_skew_millis: i64,
+    input: Topic,
+    reader: FlowsReader,
     idle_after: Duration,
     partitions: BTreeMap<u32, Watch>,
-    last_warning: Option<Instant>,
+    dead_letters: DeadLetters,
 }
 
 impl AggregateRole {
     pub fn new(settings: &Settings, idle_after: Duration) -> Result<Self> {
         Ok(Self {
             aggregator: Aggregator::new(settings, Lanes::BOTH)?,
-            max_skew_millis: settings.flows.max_clock_skew.as_millis() as i64,
+            input: if settings.flows.format == Some(Format::Akvorado) {
+                Topic::Relayed
+            } else {
+                Topic::Flows
+            },
+            reader: FlowsReader::new(&settings.flows)?,
             idle_after,
             partitions: BTreeMap::new(),
-            last_warning: None,
+            dead_letters: DeadLetters::default(),
         })
-    }
-
-    fn set_aside(&mut self, message: &BorrowedMessage<'_>, reason: &str, outbox: &mut Outbox) {
-        let source = format!("{}/{}/{}", message.topic(), message.partition(), message.offset());
-        if self.last_warning.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
-            warn!("{source} goes to the dead-letter topic: {reason}");
-            self.last_warning = Some(Instant::now());
-        }
-        let headers = [("reason", reason), ("source", &source)];
-        let start_of =
-            |bytes: Option<&[u8]>, limit: usize| bytes.map(|bytes| bytes[..bytes.len().min(limit)].to_vec());
-        outbox.tally.add(Counter::UndecodableMessages, 1);
-        outbox.messages.push(Outgoing {
-            topic: Topic::DeadLetters,
-            key: start_of(message.key(), MAX_DEAD_LETTER_KEY_BYTES),
-            value: start_of(message.payload(), MAX_DEAD_LETTER_BYTES),
-            headers: Some(headers.iter().fold(OwnedHeaders::new(), |all, &(key, value)| {
-                all.insert(Header { key, value: Some(value) })
-            })),
-        });
     }
 
     fn pause_leaders(&mut self, input: &Input<'_>) -> Result<()> {
@@ -96,10 +81,11 @@ impl Role for AggregateRole {
         let outputs = &[Topic::DeviceSums, Topic::RateCounts, Topic::DeadLetters];
         Wiring {
             name: "aggregate",
-            input: Topic::Flows,
+            input: self.input,
             state: Topic::AggregateState,
             outputs,
             lingers: true,
+            shares_input: true,
         }
     }
 
@@ -117,17 +103,12 @@ impl Role for AggregateRole {
     fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
         let partition = message.partition() as u32;
         let before = self.aggregator.passed(partition);
-        let outcome = match Raw::parse(message, self.max_skew_millis) {
-            Ok(Raw::Datagram(datagram)) => {
-                self.aggregator.datagram(partition, datagram)?.map_err(|fault| fault.to_string())
-            }
-            Ok(Raw::Heartbeat(heartbeat)) => {
-                self.aggregator.heartbeat(partition, &heartbeat).map_err(|fault| fault.to_string())
-            }
+        let outcome = match self.reader.read(message) {
+            Ok(read) => self.aggregator.accept(partition, read)?.map_err(|fault| fault.to_string()),
             Err(reason) => Err(reason),
         };
         if let Err(reason) = outcome {
-            self.set_aside(message, &reason, outbox);
+            outbox.set_aside(self.dead_letters.of_message(message, &reason));
         }
         // A partition that gets nothing but rubbish is quiet too.
         if let Some(watch) =
@@ -139,11 +120,12 @@ impl Role for AggregateRole {
     }
 
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
-        let partitions = input.partition_count()?;
+        let partitions = input.partition_count(self.input)?;
         for (&partition, watch) in &mut self.partitions {
-            let Gathered { sums, counts, mut report, tally } =
+            let Gathered { sums, counts, mut report, tally, exporters, abandoned } =
                 self.aggregator.drain(partition, partitions)?;
-            outbox.tally.merge(&tally);
+            outbox.observed.merge(&Observed { tally, exporters });
+            abandoned.into_iter().for_each(|set| outbox.set_aside(self.dead_letters.of_held_data(set)));
             if Instant::now() > watch.quiet_at {
                 report.idle = input.is_read_to_end(partition)?;
                 (watch.quiet_at, watch.idle) = (Instant::now() + IDLE_REPORT_INTERVAL, report.idle);
@@ -201,12 +183,7 @@ fn send<Row: Serialize>(
     let no_news =
         || Report { partition: report.partition, partitions: report.partitions, ..Report::default() };
     for partial in messages.into_iter().map(|rows| Partial { rows, report: no_news() }).chain([last]) {
-        outbox.messages.push(Outgoing {
-            topic,
-            key: None,
-            value: Some(stored::encode(&partial)?),
-            headers: None,
-        });
+        outbox.messages.push(Outgoing::new(topic, None, Some(stored::encode(&partial)?)));
     }
     Ok(())
 }

@@ -5,14 +5,15 @@ use flowseer_operators::devices::{DeviceForecaster, HourWindows};
 use flowseer_operators::partial::Partial;
 use flowseer_operators::rates::{RateForecaster, SecondWindows};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::stored::{self, Changes, State};
+use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::kafka::worker::{Input, Outbox, Outgoing, Role, Wiring, Work};
+use crate::kafka::producer::Outgoing;
+use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
 
 /// A backlog is committed in transactions of about this many messages; one hour is never divided.
 const MESSAGES_PER_TRANSACTION: usize = 20_000;
@@ -30,7 +31,7 @@ fn publish<T: Serialize>(
 ) -> Result<()> {
     for message in messages {
         let (key, value) = (key(message).map(Vec::from), Some(serde_json::to_vec(message)?));
-        outbox.messages.push(Outgoing { topic, key, value, headers: None });
+        outbox.messages.push(Outgoing::new(topic, key, value));
     }
     Ok(())
 }
@@ -42,7 +43,7 @@ pub struct DeviceRole {
 
 impl DeviceRole {
     pub fn new(settings: &Settings, forecaster: DeviceForecaster) -> Self {
-        Self { windows: HourWindows::new(&settings.devices), forecaster }
+        Self { windows: HourWindows::new(settings), forecaster }
     }
 }
 
@@ -55,6 +56,7 @@ impl Role for DeviceRole {
             state: Topic::DeviceState,
             outputs,
             lingers: false,
+            shares_input: false,
         }
     }
 
@@ -76,14 +78,10 @@ impl Role for DeviceRole {
             publish(outbox, Topic::Thresholds, &output.thresholds, |_| None)?;
             publish(outbox, Topic::DeviceForecasts, &output.forecasts, |forecast| Some(&forecast.device))?;
             publish(outbox, Topic::Gaps, output.gap.as_slice(), |_| None)?;
-            let tombstone = |device: &[u8]| Outgoing {
-                topic: Topic::DeviceForecasts,
-                key: Some(device.to_vec()),
-                value: None,
-                headers: None,
-            };
+            let tombstone =
+                |device: &[u8]| Outgoing::new(Topic::DeviceForecasts, Some(device.to_vec()), None);
             outbox.messages.extend(output.dropped.iter().map(|device| tombstone(device.as_bytes())));
-            outbox.tally.merge(&output.tally);
+            outbox.observed.tally.merge(&output.tally);
         }
         Ok(Work::More)
     }
@@ -108,7 +106,14 @@ impl RateRole {
 impl Role for RateRole {
     fn wiring(&self) -> Wiring {
         let outputs = &[Topic::Rates, Topic::RateForecasts, Topic::Gaps];
-        Wiring { name: "rates", input: Topic::RateCounts, state: Topic::RateState, outputs, lingers: false }
+        Wiring {
+            name: "rates",
+            input: Topic::RateCounts,
+            state: Topic::RateState,
+            outputs,
+            lingers: false,
+            shares_input: false,
+        }
     }
 
     fn restore(&mut self, state: &State, _: &[u32]) -> Result<()> {
@@ -123,7 +128,9 @@ impl Role for RateRole {
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
         while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
-            let Some(rates) = self.windows.close_next(&mut outbox.tally) else { return Ok(Work::Done) };
+            let Some(rates) = self.windows.close_next(&mut outbox.observed.tally) else {
+                return Ok(Work::Done);
+            };
             let output = self.forecaster.observe(rates)?;
             publish(outbox, Topic::Rates, &output.rates, |rate| Some(&rate.stream))?;
             publish(outbox, Topic::RateForecasts, &output.forecasts, |forecast| Some(&forecast.stream))?;

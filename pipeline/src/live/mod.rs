@@ -1,26 +1,25 @@
 //! `flowseer run`: each role on a thread of its own, joined by Kafka topics.
 
 mod aggregate;
+mod dead_letters;
 mod lanes;
+mod relay;
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
-use flowseer_operators::tally::Tally;
-use tracing::{info, warn};
+use anyhow::{Result, ensure};
+use flowseer_decoding::message::Format;
+use flowseer_schemas::topics::Topic;
 
 use self::aggregate::AggregateRole;
 use self::lanes::{DeviceRole, RateRole};
+use self::relay::RelayRole;
 use crate::clock::Shutdown;
 use crate::config::Config;
 use crate::kafka::Cluster;
 use crate::kafka::worker::{Role, Worker};
 use crate::models::Models;
-
-const FIRST_REPORT: Duration = Duration::from_secs(5);
-const REPORT_INTERVAL: Duration = Duration::from_secs(60);
+use crate::service::{Service, Task};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum RoleName {
@@ -37,9 +36,25 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let shutdown = Shutdown::on_signals()?;
-    let roles = roles(args, config)?;
+    let (service, mut settings) = (Service::new(Shutdown::on_signals()?), config.settings());
+    // Mistakes in the settings and the models are told before a broker is needed.
+    let mut roles = lanes(args, config)?;
+    let aggregates = args.role.contains(&RoleName::Aggregate);
+    aggregates.then(|| AggregateRole::new(&settings, config.kafka.idle_after)).transpose()?;
+
     let cluster = Cluster::connect(&config.kafka)?;
+    if aggregates {
+        cluster.create_topics(&[Topic::Flows])?;
+        settings.flows.format = cluster.check_format(settings.flows.format, &service.shutdown)?;
+        if settings.flows.format == Some(Format::Akvorado) {
+            ensure!(
+                config.kafka.flows_topic.is_some(),
+                "Akvorado's topic has to be named in `kafka.flows_topic`"
+            );
+            roles.push(Box::new(RelayRole::new(settings.flows.max_clock_skew, config.kafka.idle_after)));
+        }
+        roles.push(Box::new(AggregateRole::new(&settings, config.kafka.idle_after)?));
+    }
     let topics: BTreeSet<_> = roles
         .iter()
         .map(|role| role.wiring())
@@ -47,41 +62,17 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         .collect();
     cluster.create_topics(&Vec::from_iter(topics))?;
 
-    let counted = Mutex::new(Tally::default());
-    let lock = || counted.lock().unwrap_or_else(PoisonError::into_inner);
-    let worker = Worker { cluster: &cluster, shutdown: &shutdown, committed: &|tally| lock().merge(tally) };
-    let result = std::thread::scope(|scope| {
-        let threads: Vec<_> = roles
-            .into_iter()
-            .map(|mut role| {
-                scope.spawn({
-                    let worker = &worker;
-                    move || worker.run(role.as_mut())
-                })
-            })
-            .collect();
-        let mut next_report = Instant::now() + FIRST_REPORT;
-        // One role's end stops the others, so that the process can be restarted whole.
-        while !threads.iter().any(|thread| thread.is_finished()) {
-            std::thread::sleep(Duration::from_millis(50));
-            if Instant::now() > next_report && report(&lock()) {
-                next_report = Instant::now() + REPORT_INTERVAL;
-            }
-        }
-        shutdown.request();
-        let results: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
-        results.into_iter().try_for_each(|result| result.unwrap_or_else(|_| Err(anyhow!("a role panicked"))))
-    });
-    report(&lock());
-    result
+    let worker = &Worker { cluster: &cluster, service: &service };
+    let outcome = service.run(
+        roles.into_iter().map(|mut role| Box::new(move || worker.run(role.as_mut())) as Task<'_>).collect(),
+    );
+    service.report();
+    outcome
 }
 
-fn roles(args: &Args, config: &Config) -> Result<Vec<Box<dyn Role>>> {
+fn lanes(args: &Args, config: &Config) -> Result<Vec<Box<dyn Role>>> {
     let (settings, plays) = (config.settings(), |role| args.role.contains(&role));
     let mut roles: Vec<Box<dyn Role>> = Vec::new();
-    if plays(RoleName::Aggregate) {
-        roles.push(Box::new(AggregateRole::new(&settings, config.kafka.idle_after)?));
-    }
     if plays(RoleName::Devices) || plays(RoleName::Rates) {
         let models = Models::open(&config.inference, None)?;
         if plays(RoleName::Devices) {
@@ -92,15 +83,4 @@ fn roles(args: &Args, config: &Config) -> Result<Vec<Box<dyn Role>>> {
         }
     }
     Ok(roles)
-}
-
-/// Logs the counters, and returns whether there were any.
-fn report(tally: &Tally) -> bool {
-    let counters: Vec<_> =
-        tally.iter().map(|(counter, amount)| format!("{}={amount}", counter.name())).collect();
-    if !counters.is_empty() {
-        info!("committed since the start: {}", counters.join(" "));
-    }
-    tally.unmatched_warnings().iter().for_each(|warning| warn!("{warning}"));
-    !counters.is_empty()
 }

@@ -1,0 +1,233 @@
+//! `flowseer collect`: UDP datagrams into the flows topic, with heartbeats that vouch for the time it listened.
+
+mod buffer;
+mod socket;
+
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use flowseer_decoding::datagram::Datagram;
+use flowseer_operators::device::{Networks, addresses_or_networks};
+use flowseer_operators::settings::within;
+use flowseer_operators::tally::Counter;
+use flowseer_schemas::{Hour, Millis, Second};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use self::buffer::Buffer;
+use self::socket::{Buffers, Socket, WANTED_BUFFER_BYTES};
+use crate::clock::{self, Shutdown};
+use crate::config::Config;
+use crate::kafka::Cluster;
+use crate::kafka::flows::FlowsWriter;
+use crate::kafka::producer::Mode;
+use crate::observed::Observed;
+use crate::service::{Service, Task};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_TIMEOUT: Duration = Duration::from_millis(20);
+const METADATA_INTERVAL: Duration = Duration::from_secs(2);
+/// At the end, how long it waits for Kafka to take the next message.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(20);
+/// Kernel drops are a gap if the collector stood still for this long. Otherwise they are only counted.
+const STALL_MILLIS: i64 = Second::MILLIS;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CollectConfig {
+    pub listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "addresses_or_networks")]
+    pub allowed: Vec<IpNet>,
+    pub sockets: usize,
+    pub buffer_megabytes: u32,
+}
+
+impl Default for CollectConfig {
+    fn default() -> Self {
+        let both_families =
+            |port| [SocketAddr::from(([0_u8; 4], port)), SocketAddr::from(([0_u8; 16], port))];
+        Self {
+            listen: [2_055, 4_739, 6_343].into_iter().flat_map(both_families).collect(),
+            allowed: ["0.0.0.0/0", "::/0"].iter().flat_map(|network| network.parse()).collect(),
+            sockets: 2,
+            buffer_megabytes: 256,
+        }
+    }
+}
+
+impl CollectConfig {
+    pub fn validate(&self) -> Result<()> {
+        within("collect.listen", self.listen.len(), 1..=64, " addresses")?;
+        within("collect.allowed", self.allowed.len(), 1..=100_000, " networks")?;
+        within("collect.sockets", self.sockets, 1..=64, "")?;
+        Ok(within("collect.buffer_megabytes", self.buffer_megabytes, 1..=65_536, "")?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// In place of the setting `collect.listen`
+    #[arg(long, value_name = "ADDRESS:PORT", value_delimiter = ',')]
+    listen: Vec<SocketAddr>,
+}
+
+/// One thread's sockets, one on each address.
+struct Receiver {
+    sockets: Vec<Socket>,
+    /// All that it received before this time is in the buffer.
+    handed_over: AtomicI64,
+}
+
+struct Collector<'a> {
+    service: &'a Service,
+    name: String,
+    allowed: Networks,
+    receivers: Vec<Receiver>,
+    buffer: Buffer,
+}
+
+pub fn run(args: &Args, config: &Config) -> Result<()> {
+    let (service, settings) = (Service::new(Shutdown::on_signals()?), &config.collect);
+    let mode = Mode::Collector { buffer_megabytes: settings.buffer_megabytes };
+    let buffer = Buffer::new(FlowsWriter::with_mode(&Cluster::connect(&config.kafka)?, mode)?);
+    let receivers =
+        bind(if args.listen.is_empty() { &settings.listen } else { &args.listen }, settings.sockets)?;
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").context("cannot read the host's name")?;
+    let name = format!("{}-{}", host.trim(), std::process::id());
+    let collector =
+        &Collector { service: &service, name, allowed: Networks::new(&settings.allowed), receivers, buffer };
+
+    let mut tasks: Vec<Task<'_>> =
+        vec![Box::new(|| collector.beat()), Box::new(|| collector.follow_partitions())];
+    tasks.extend(
+        collector.receivers.iter().map(|receiver| Box::new(move || collector.receive(receiver)) as Task<'_>),
+    );
+    let outcome = service.run(tasks).and(collector.flush());
+    service.report();
+    outcome
+}
+
+fn bind(addresses: &[SocketAddr], threads: usize) -> Result<Vec<Receiver>> {
+    let mut receivers: Vec<_> =
+        (0..threads).map(|_| Receiver { sockets: Vec::new(), handed_over: AtomicI64::new(0) }).collect();
+    let (mut bound, mut buffer_bytes) = (Vec::new(), 0);
+    for &wanted in addresses {
+        let cannot_listen = || format!("cannot listen on {wanted} (setting `collect.listen`)");
+        match Socket::bind(SocketAddr::new(wanted.ip(), 0)) {
+            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) && addresses.len() > 1 => {
+                warn!("not listening on {wanted}: {error}");
+                continue;
+            }
+            // A port that is shared with another program would silently give each a part of the exporters.
+            _ if wanted.is_ipv4() => drop(UdpSocket::bind(wanted).with_context(cannot_listen)?),
+            _ => {}
+        }
+        let mut address = wanted;
+        for receiver in &mut receivers {
+            let socket = Socket::bind(address).with_context(cannot_listen)?;
+            (address, buffer_bytes) = (socket.address()?, socket.buffer_bytes()?);
+            receiver.sockets.push(socket);
+        }
+        bound.push(address.to_string());
+    }
+    ensure!(!bound.is_empty(), "cannot listen on any address of `collect.listen`");
+    if buffer_bytes < WANTED_BUFFER_BYTES {
+        info!(
+            "the kernel buffers {buffer_bytes} bytes a socket; if it drops datagrams, raise net.core.rmem_max to {WANTED_BUFFER_BYTES}"
+        );
+    }
+    info!("listening on {}", bound.join(" "));
+    Ok(receivers)
+}
+
+impl Collector<'_> {
+    fn receive(&self, receiver: &Receiver) -> Result<()> {
+        let (mut buffers, mut refused_before, mut stop_by) = (Buffers::default(), false, None);
+        loop {
+            let (mut observed, mut outcome) = (Observed::default(), Ok(()));
+            let ready = socket::ready(&receiver.sockets, POLL_TIMEOUT)?;
+            let received = clock::now();
+            for socket in ready {
+                socket.receive(&mut buffers, |sender, payload| {
+                    let datagram = Datagram { exporter: sender.into(), received, payload };
+                    observed.tally.add(Counter::ReceivedDatagrams, 1);
+                    if !self.allowed.contains(datagram.exporter) {
+                        observed.tally.add(Counter::RefusedDatagrams, 1);
+                        if !std::mem::replace(&mut refused_before, true) {
+                            warn!("{sender} is not in `collect.allowed`");
+                        }
+                        return;
+                    }
+                    match self.buffer.datagram(datagram) {
+                        Ok(had_room) => observed.tally.add(Counter::BufferDrops, (!had_room).into()),
+                        Err(error) => outcome = Err(error),
+                    }
+                })?;
+            }
+            self.service.record(&observed);
+            outcome?;
+            receiver.handed_over.store(received.0, Ordering::SeqCst);
+            // What the kernel still holds is taken too, unless more keeps coming.
+            if self.service.shutdown.requested()
+                && (observed.tally.get(Counter::ReceivedDatagrams) == 0
+                    || received > *stop_by.get_or_insert(received + STALL_MILLIS))
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    fn beat(&self) -> Result<()> {
+        let (mut vouched, mut kernel_drops) = (clock::now(), 0_u32);
+        while !self.service.shutdown.requested() {
+            self.service.shutdown.sleep(HEARTBEAT_INTERVAL);
+            let handed_over =
+                self.receivers.iter().map(|receiver| Millis(receiver.handed_over.load(Ordering::SeqCst)));
+            let to = handed_over.min().unwrap_or_default();
+            let mut sockets = self.receivers.iter().flat_map(|receiver| &receiver.sockets);
+            let total = sockets
+                .try_fold(0_u32, |total, socket| socket.drops().map(|drops| total.wrapping_add(drops)))?;
+            let dropped = total.wrapping_sub(std::mem::replace(&mut kernel_drops, total));
+            let mut observed = Observed::default();
+            observed.tally.add(Counter::KernelDrops, dropped.into());
+            self.service.record(&observed);
+
+            let now = clock::now();
+            if now - vouched > if dropped > 0 { STALL_MILLIS } else { Hour::MILLIS } {
+                self.buffer.note_loss(now);
+            }
+            self.buffer.vouch(&self.name, vouched, to)?;
+            vouched = vouched.max(to);
+        }
+        Ok(())
+    }
+
+    /// On a thread of its own, since asking waits while Kafka is away.
+    fn follow_partitions(&self) -> Result<()> {
+        while !self.service.shutdown.requested() {
+            self.service.shutdown.sleep(METADATA_INTERVAL);
+            if let Err(error) = self.buffer.writer.count_partitions(METADATA_INTERVAL) {
+                warn!("Kafka does not answer, and {} messages are buffered: {error}", self.buffer.queued());
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        let (mut queued, mut moved) = (self.buffer.queued(), Instant::now());
+        while queued > 0 {
+            self.buffer.writer.sender.wait()?;
+            if std::mem::replace(&mut queued, self.buffer.queued()) > queued {
+                moved = Instant::now();
+            }
+            ensure!(
+                moved.elapsed() < FLUSH_PATIENCE,
+                "Kafka is away, and {queued} buffered messages are lost"
+            );
+        }
+        Ok(())
+    }
+}

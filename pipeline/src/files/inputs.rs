@@ -1,0 +1,165 @@
+//! The files behind a command's arguments, each told apart by its content and not by its name.
+
+use std::collections::HashSet;
+use std::io::{BufRead, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use flowseer_decoding::capture::is_capture;
+use flowseer_decoding::text::fields::{Columns, Fields};
+use flowseer_decoding::text::objects::{Objects, Piece};
+use flowseer_decoding::text::rows::Header;
+use indicatif::ProgressBar;
+use tracing::warn;
+use walkdir::WalkDir;
+
+use super::table::Layout;
+use super::{cannot_read, progress_bar, rows};
+
+/// How much of a file is searched for a flow in JSON.
+const SEARCHED_BYTES: u64 = 1 << 20;
+const SEARCHED_OBJECTS: usize = 200;
+const MAX_SKIPS_LOGGED: u64 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Capture,
+    FlowRows,
+    FlowObjects,
+    Volumes,
+    Rates,
+}
+
+impl Kind {
+    pub fn is_table(self) -> bool {
+        matches!(self, Self::Volumes | Self::Rates)
+    }
+
+    pub(super) fn of_header(header: &Header) -> Option<Self> {
+        Columns::of(header).map(|_| Self::FlowRows).or_else(|| Layout::of(header).map(|layout| layout.kind))
+    }
+
+    /// The inner error says why a file that can be read is no input.
+    fn of(path: &Path) -> Result<Result<Self, &'static str>> {
+        ensure!(path.metadata()?.is_file(), "it is not a regular file, and input is read more than once");
+        let mut input = super::open(path, &ProgressBar::hidden())?;
+        match input.fill_buf()? {
+            [] => return Ok(Err("it is empty")),
+            start if is_capture(start) => return Ok(Ok(Self::Capture)),
+            [0x0c, 0xa5, ..] | [0xa5, 0x0c, ..] => {
+                return Ok(Err("it is nfcapd's own format; convert it with `nfdump -o json`"));
+            }
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Ok(Err("it is UTF-16; save it as UTF-8")),
+            _ => {}
+        }
+        let mut objects = Objects::new(input.take(SEARCHED_BYTES));
+        for index in 0..SEARCHED_OBJECTS {
+            match objects.next_piece() {
+                Ok(Some((_, Piece::Object(object))))
+                    if Fields::from_json(object).is_ok_and(|fields| fields.is_flow()) =>
+                {
+                    return Ok(Ok(Self::FlowObjects));
+                }
+                Ok(None) if index == 0 => return Ok(Err("it is empty")),
+                Ok(Some(_)) => {}
+                _ => break,
+            }
+        }
+        Ok(rows::header(path)?.as_ref().and_then(Self::of_header).ok_or(
+            "it is no capture, holds no flows with an address and bytes, and is no table with the columns \
+             `time,device,bytes` or `time,flows`",
+        ))
+    }
+}
+
+#[derive(Default)]
+pub struct Inputs {
+    pub files: Vec<(PathBuf, Kind)>,
+    /// Files in folders that are no input.
+    pub skipped: u64,
+    seen: HashSet<PathBuf>,
+}
+
+impl Inputs {
+    pub fn find(paths: &[PathBuf]) -> Result<Self> {
+        let mut inputs = Self::default();
+        for path in paths {
+            if path.is_dir() {
+                inputs.add_folder(path)?;
+                continue;
+            }
+            match Kind::of(path).with_context(|| cannot_read(path))? {
+                Ok(kind) => inputs.add(path, kind)?,
+                // Collectors leave such files for a quiet spell, and a wildcard names them with the rest.
+                Err(why @ "it is empty") if paths.len() > 1 => inputs.skip(path, why),
+                Err(why) => return Err(anyhow!(why).context(cannot_read(path))),
+            }
+        }
+        ensure!(!inputs.files.is_empty(), "all files are empty");
+        if let (Some((table, _)), Some((flows, _))) = (
+            inputs.files.iter().find(|file| file.1.is_table()),
+            inputs.files.iter().find(|file| !file.1.is_table()),
+        ) {
+            bail!(
+                "{} is a table of series and {} holds flows; give one kind at a time",
+                table.display(),
+                flows.display()
+            );
+        }
+        Ok(inputs)
+    }
+
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let (before, walk) = (self.files.len(), WalkDir::new(folder).follow_links(true).sort_by_file_name());
+        let is_shown = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        for entry in walk.into_iter().filter_entry(is_shown) {
+            let entry = entry.with_context(|| cannot_read(folder))?;
+            // A link such as Zeek's `current` leads to files that are there already.
+            if entry.file_type().is_file() && !self.seen.contains(&entry.path().canonicalize()?) {
+                match Kind::of(entry.path()).with_context(|| cannot_read(entry.path()))? {
+                    Ok(kind) => self.add(entry.path(), kind)?,
+                    Err(why) => self.skip(entry.path(), why),
+                }
+            }
+        }
+        ensure!(
+            self.files.len() > before,
+            "the folder {} holds no capture, flows or table that is not named already",
+            folder.display()
+        );
+        Ok(())
+    }
+
+    fn add(&mut self, path: &Path, kind: Kind) -> Result<()> {
+        ensure!(
+            self.seen.insert(path.canonicalize()?),
+            "{} is named twice, and would count twice",
+            path.display()
+        );
+        self.files.push((path.to_owned(), kind));
+        Ok(())
+    }
+
+    fn skip(&mut self, path: &Path, why: &str) {
+        self.skipped += 1;
+        if self.skipped <= MAX_SKIPS_LOGGED {
+            warn!("skipping {}: {why}", path.display());
+        }
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.files.iter().any(|file| file.1 == kind)
+    }
+
+    pub fn holds(&self, path: &Path) -> bool {
+        self.seen.contains(path)
+    }
+
+    /// A bar over the bytes of the files of these kinds.
+    pub(super) fn reading_bar(&self, kinds: &[Kind]) -> ProgressBar {
+        let files = self.files.iter().filter(|(_, kind)| kinds.contains(kind));
+        progress_bar(files.flat_map(|(path, _)| path.metadata()).map(|file| file.len()).sum(), "reading")
+    }
+}

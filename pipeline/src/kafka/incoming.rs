@@ -1,0 +1,200 @@
+//! Reads the messages of a flows topic, in whichever format each is, and finds out what a topic holds.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use flowseer_decoding::Flow;
+use flowseer_decoding::datagram::Datagram;
+use flowseer_decoding::message::{Format, Look, goflow2, json_flows};
+use flowseer_decoding::text::cells::Calendar;
+use flowseer_operators::aggregate::Message;
+use flowseer_operators::settings::FlowSettings;
+use flowseer_schemas::raw::{HEARTBEAT_HEADER, Heartbeat, RECEIVED_HEADER, RECORDS_HEADER, VERSION};
+use flowseer_schemas::topics::Topic;
+use flowseer_schemas::{Hour, Millis};
+use rdkafka::Message as _;
+use rdkafka::message::{BorrowedMessage, Headers};
+use tracing::info;
+
+use super::Cluster;
+use crate::clock::{self, Shutdown};
+
+const MAX_HEARTBEAT_BYTES: usize = 512;
+/// How many messages at the end of each partition tell what a topic holds.
+const SAMPLED_MESSAGES: i64 = 200;
+/// Fewer messages that look like nothing are taken for stray ones.
+const MIN_UNKNOWN_MESSAGES: u64 = 10;
+
+fn header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
+    let headers = message.headers()?;
+    // The library panics on a header name that is not UTF-8, unless it is asked to try.
+    (0..headers.count()).filter_map(|index| headers.try_get(index)).find(|header| header.key == name)?.value
+}
+
+pub fn written(message: &BorrowedMessage<'_>) -> Millis {
+    message.timestamp().to_millis().map_or_else(clock::now, Millis)
+}
+
+pub fn newest_time(message: Message<'_>) -> Option<Millis> {
+    match message {
+        Message::Datagram(datagram) => Some(datagram.received),
+        Message::Flows(flows, _) => flows.iter().map(|flow| flow.received).max(),
+        Message::Heartbeat(heartbeat) => Some(heartbeat.time()),
+    }
+}
+
+/// One message from the future would close every window up to its time.
+pub fn check_time(received: Millis, written: Millis, max_skew: Duration) -> Result<(), String> {
+    if received - written > max_skew.as_millis() as i64 {
+        return Err(format!("its receive time, {received}, is ahead of its Kafka timestamp"));
+    }
+    if received < Millis(0) {
+        return Err(format!("its receive time, {received}, is before 1970"));
+    }
+    Ok(())
+}
+
+pub struct FlowsReader {
+    format: Option<Format>,
+    calendar: Calendar,
+    max_skew: Duration,
+    flows: Vec<Flow>,
+    heartbeat: Option<Heartbeat>,
+}
+
+impl FlowsReader {
+    pub fn new(settings: &FlowSettings) -> Result<Self> {
+        // The relay has taken the datagrams out of Akvorado's messages.
+        let format =
+            settings.format.map(|format| if format == Format::Akvorado { Format::Raw } else { format });
+        Ok(Self {
+            format,
+            calendar: settings.calendar()?,
+            max_skew: settings.max_clock_skew,
+            flows: Vec::new(),
+            heartbeat: None,
+        })
+    }
+
+    /// The error is the reason for setting the message aside.
+    pub fn read<'a>(&'a mut self, message: &'a BorrowedMessage<'_>) -> Result<Message<'a>, String> {
+        let (written, max_skew) = (written(message), self.max_skew);
+        let read = self.parse(message, written)?;
+        newest_time(read).map_or(Ok(()), |received| check_time(received, written, max_skew))?;
+        Ok(read)
+    }
+
+    fn parse<'a>(
+        &'a mut self,
+        message: &'a BorrowedMessage<'_>,
+        written: Millis,
+    ) -> Result<Message<'a>, String> {
+        let payload = message.payload().ok_or("the message has no value")?;
+        let (heartbeat_version, records_version) =
+            (header(message, HEARTBEAT_HEADER), header(message, RECORDS_HEADER));
+        if heartbeat_version.or(records_version).is_some_and(|version| version != VERSION.as_bytes()) {
+            return Err(format!("its header names another version of the format than {VERSION}"));
+        }
+        if heartbeat_version.is_some() {
+            return Ok(Message::Heartbeat(self.heartbeat.insert(heartbeat(payload)?)));
+        }
+        let format = match Look::of(payload) {
+            _ if records_version.is_some() => Format::Raw,
+            Look::Readable(format) if self.format.is_none_or(|set| set == format) => format,
+            look @ Look::Readable(_) => {
+                return Err(format!("it looks like {look}, and `flows.format` is another"));
+            }
+            look => return Err(format!("it looks like {look}")),
+        };
+        self.flows.clear();
+        let outcome = match format {
+            Format::Raw if records_version.is_none() => {
+                return datagram(message, payload, written).map(Message::Datagram);
+            }
+            Format::Raw | Format::Goflow2Json | Format::Pmacct => {
+                json_flows(payload, self.calendar, written, &mut self.flows)
+            }
+            Format::Goflow2Protobuf => goflow2::flow(payload, written).map(|flow| self.flows.push(flow)),
+            Format::Akvorado => {
+                return Err(
+                    "it is Akvorado's, which needs a topic of its own in `kafka.flows_topic`".to_owned()
+                );
+            }
+        };
+        outcome.map_err(|fault| fault.to_string())?;
+        Ok(Message::Flows(&self.flows, format))
+    }
+}
+
+fn datagram<'a>(
+    message: &BorrowedMessage<'_>,
+    payload: &'a [u8],
+    written: Millis,
+) -> Result<Datagram<'a>, String> {
+    let received = match header(message, RECEIVED_HEADER) {
+        Some(digits) => str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).map(Millis),
+        None => Some(written),
+    };
+    let received = received.ok_or("the `received` header does not hold Unix milliseconds")?;
+    let key = message.key().and_then(|key| str::from_utf8(key).ok()).unwrap_or_default();
+    let exporter = key.parse::<IpAddr>().or_else(|_| key.parse().map(|socket: SocketAddr| socket.ip()));
+    Ok(Datagram {
+        exporter: exporter.map_err(|_| "its key is not the exporter's IP address")?.into(),
+        received,
+        payload,
+    })
+}
+
+fn heartbeat(payload: &[u8]) -> Result<Heartbeat, String> {
+    if payload.len() > MAX_HEARTBEAT_BYTES {
+        return Err(format!("the heartbeat has more than {MAX_HEARTBEAT_BYTES} bytes"));
+    }
+    match serde_json::from_slice(payload).map_err(|error| format!("the heartbeat is invalid: {error}"))? {
+        Heartbeat::Live { from, to, .. } if !(0..=Hour::MILLIS).contains(&(to - from)) => {
+            Err("a heartbeat must vouch for between no time and an hour".to_owned())
+        }
+        heartbeat => Ok(heartbeat),
+    }
+}
+
+impl Cluster {
+    /// Refuses a flows topic in the wrong format. Returns the format that is set, or else Akvorado's if the topic
+    /// is in that: the others are told message by message. Another program's empty topic is waited for.
+    pub fn check_format(&self, set: Option<Format>, shutdown: &Shutdown) -> Result<Option<Format>> {
+        let (topic, mut waiting) = (self.config.topic(Topic::Flows), false);
+        while !shutdown.requested() {
+            let mut looks = BTreeMap::<Look, u64>::new();
+            self.read_tails(&topic, SAMPLED_MESSAGES, |message| {
+                let is_ours = header(message, HEARTBEAT_HEADER).or(header(message, RECORDS_HEADER)).is_some();
+                let look = if is_ours {
+                    Look::Readable(Format::Raw)
+                } else {
+                    Look::of(message.payload().unwrap_or_default())
+                };
+                *looks.entry(look).or_default() += 1;
+            })?;
+            looks.retain(|&look, &mut count| look != Look::Unknown || count >= MIN_UNKNOWN_MESSAGES);
+            let commonest =
+                looks.iter().max_by_key(|&(look, count)| (matches!(look, Look::Readable(_)), count));
+            match (commonest.map(|(&look, _)| look), set) {
+                (_, Some(format)) if looks.is_empty() || looks.contains_key(&Look::Readable(format)) => break,
+                (Some(look), Some(format)) => {
+                    bail!("`flows.format` is \"{format}\", but the topic {topic} looks like {look}")
+                }
+                (Some(Look::Readable(format)), None) => {
+                    info!("the topic {topic} is in the format \"{format}\"");
+                    return Ok((format == Format::Akvorado).then_some(format));
+                }
+                (Some(look), None) => bail!("the topic {topic} looks like {look}"),
+                (None, _) if self.config.flows_topic.is_none() => break,
+                (None, _) if std::mem::replace(&mut waiting, true) => shutdown.sleep(Duration::from_secs(1)),
+                (None, _) => {
+                    info!("waiting for a message in {topic} that shows its format; `flows.format` skips this")
+                }
+            }
+        }
+        Ok(set)
+    }
+}

@@ -1,0 +1,200 @@
+//! The relay, for Akvorado's topic. That spreads an exporter over all partitions, so one worker merges them by
+//! receive time and writes them anew, keyed by exporter, for `aggregate` to read.
+//!
+//! A message waits until every partition is past the second that its own was in. Waiting messages are not
+//! stored: the offsets stay behind them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use flowseer_decoding::Address;
+use flowseer_decoding::datagram::{Datagram, is_flow_export, sending_order};
+use flowseer_decoding::message::akvorado::RawFlow;
+use flowseer_decoding::message::{Format, Look};
+use flowseer_schemas::raw::Heartbeat;
+use flowseer_schemas::stored::{self, Changes, State};
+use flowseer_schemas::topics::Topic;
+use flowseer_schemas::{Millis, Second};
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
+use serde::{Deserialize, Serialize};
+
+use super::dead_letters::DeadLetters;
+use crate::kafka::flows::{datagram_message, heartbeat_messages};
+use crate::kafka::incoming::{check_time, written};
+use crate::kafka::producer::Outgoing;
+use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
+
+/// A partition that is ahead is paused with this much waiting.
+const PAUSE_BYTES: usize = 16 << 20;
+/// With this much, a partition's messages wait for nothing.
+const MAX_BYTES: usize = 256 << 20;
+
+struct Unwrapped {
+    exporter: Address,
+    received: Millis,
+    payload: Vec<u8>,
+}
+
+struct Waiting {
+    offset: i64,
+    bytes: usize,
+    /// The latest second that its partition had shown.
+    slot: Option<Second>,
+    /// Or its dead letter.
+    content: Result<Unwrapped, Outgoing>,
+}
+
+struct Source {
+    waiting: VecDeque<Waiting>,
+    bytes: usize,
+    reached: Option<Second>,
+    heard: Instant,
+    paused: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Position {
+    /// The slot of each partition's last relayed message.
+    slots: BTreeMap<u32, Option<Second>>,
+    last_heartbeat: Option<Second>,
+}
+
+pub struct RelayRole {
+    max_skew: Duration,
+    idle_after: Duration,
+    sources: BTreeMap<u32, Source>,
+    position: Position,
+    dead_letters: DeadLetters,
+}
+
+impl RelayRole {
+    pub fn new(max_skew: Duration, idle_after: Duration) -> Self {
+        Self {
+            max_skew,
+            idle_after,
+            sources: BTreeMap::new(),
+            position: Position::default(),
+            dead_letters: DeadLetters::default(),
+        }
+    }
+
+    fn unwrap(&self, message: &BorrowedMessage<'_>) -> Result<Unwrapped, String> {
+        let payload = message.payload().unwrap_or_default();
+        let raw = match Look::of(payload) {
+            Look::Readable(Format::Akvorado) => RawFlow::parse(payload).map_err(|fault| fault.to_string())?,
+            look => return Err(format!("the topic is Akvorado's, and this looks like {look}")),
+        };
+        let Datagram { exporter, received, payload } = raw.datagram().map_err(|fault| fault.to_string())?;
+        check_time(received, written(message), self.max_skew)?;
+        if !is_flow_export(payload) {
+            return Err("its payload is not NetFlow, IPFIX or sFlow".to_owned());
+        }
+        Ok(Unwrapped { exporter, received, payload: raw.payload })
+    }
+
+    /// Slots before this one are whole. A partition that is idle holds none back.
+    fn limit(&self, input: &Input<'_>) -> Result<Option<Second>> {
+        let mut limit = Some(Second(i64::MAX));
+        if self.sources.values().any(|source| source.bytes > MAX_BYTES) {
+            return Ok(limit);
+        }
+        for (&partition, source) in &self.sources {
+            if source.reached < limit
+                && !(source.heard.elapsed() > self.idle_after && input.is_read_to_end(partition)?)
+            {
+                limit = source.reached;
+            }
+        }
+        Ok(limit)
+    }
+}
+
+impl Role for RelayRole {
+    fn wiring(&self) -> Wiring {
+        let outputs = &[Topic::Relayed, Topic::DeadLetters];
+        Wiring {
+            name: "relay",
+            input: Topic::Flows,
+            state: Topic::RelayState,
+            outputs,
+            lingers: true,
+            shares_input: false,
+        }
+    }
+
+    fn restore(&mut self, state: &State, partitions: &[u32]) -> Result<()> {
+        self.position = stored::get(state, "position")?;
+        let source = |partition: &u32| {
+            let reached = self.position.slots.get(partition).copied().flatten();
+            (
+                *partition,
+                Source { waiting: VecDeque::new(), bytes: 0, reached, heard: Instant::now(), paused: false },
+            )
+        };
+        self.sources = partitions.iter().map(source).collect();
+        Ok(())
+    }
+
+    fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
+        let content = self.unwrap(message).map_err(|reason| self.dead_letters.of_message(message, &reason));
+        let Some(source) = self.sources.get_mut(&(message.partition() as u32)) else { return Ok(()) };
+        if let Ok(Unwrapped { received, .. }) = content {
+            (source.reached, source.heard) = (source.reached.max(Some(received.second())), Instant::now());
+        }
+        let bytes = message.payload_len() + size_of::<Waiting>();
+        source.bytes += bytes;
+        source.waiting.push_back(Waiting { offset: message.offset(), bytes, slot: source.reached, content });
+        Ok(())
+    }
+
+    fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
+        if self.sources.values().all(|source| source.waiting.is_empty()) {
+            return Ok(Work::Done);
+        }
+        let (limit, mut ready) = (self.limit(input)?, Vec::new());
+        for (&partition, source) in &mut self.sources {
+            while let Some(Waiting { bytes, slot, content, .. }) =
+                source.waiting.pop_front_if(|next| next.slot < limit)
+            {
+                source.bytes -= bytes;
+                self.position.slots.insert(partition, slot);
+                match content {
+                    Ok(datagram) => ready.push((slot, datagram)),
+                    Err(letter) => outbox.set_aside(letter),
+                }
+            }
+            let paused = source.bytes > PAUSE_BYTES && source.reached > limit;
+            if std::mem::replace(&mut source.paused, paused) != paused {
+                input.set_paused(partition, paused)?;
+            }
+        }
+        ready.sort_by_cached_key(|(slot, datagram)| {
+            (*slot, datagram.received, datagram.exporter, sending_order(&datagram.payload))
+        });
+        for (slot, Unwrapped { exporter, received, payload }) in ready {
+            if let Some(second) = slot.filter(|_| slot > self.position.last_heartbeat) {
+                let partitions = input.partition_count(Topic::Relayed)?;
+                outbox.messages.extend(heartbeat_messages(
+                    Topic::Relayed,
+                    partitions,
+                    &Heartbeat::Recorded { at: second.start() },
+                )?);
+                self.position.last_heartbeat = slot;
+            }
+            outbox
+                .messages
+                .push(datagram_message(Topic::Relayed, Datagram { exporter, received, payload: &payload }));
+        }
+        Ok(Work::Done)
+    }
+
+    fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        Ok(changes.put("position", &self.position)?)
+    }
+
+    fn first_unfinished(&self, partition: u32) -> Option<i64> {
+        self.sources.get(&partition)?.waiting.front().map(|waiting| waiting.offset)
+    }
+}

@@ -1,0 +1,58 @@
+//! A process that runs until it is told to stop: its threads, and what they have observed.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+use crate::clock::Shutdown;
+use crate::observed::Observed;
+
+const FIRST_REPORT: Duration = Duration::from_secs(5);
+const REPORT_INTERVAL: Duration = Duration::from_secs(60);
+
+pub type Task<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
+
+pub struct Service {
+    pub shutdown: Shutdown,
+    observed: Mutex<Observed>,
+}
+
+impl Service {
+    pub fn new(shutdown: Shutdown) -> Self {
+        Self { shutdown, observed: Mutex::default() }
+    }
+
+    fn observed(&self) -> MutexGuard<'_, Observed> {
+        self.observed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn record(&self, observed: &Observed) {
+        self.observed().merge(observed);
+    }
+
+    /// Returns whether there was anything to tell.
+    pub fn report(&self) -> bool {
+        let observed = self.observed().clone();
+        observed.log()
+    }
+
+    /// Runs each task on a thread. One task's end stops the others, so that the process can be restarted whole.
+    pub fn run(&self, tasks: Vec<Task<'_>>) -> Result<()> {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = tasks.into_iter().map(|task| scope.spawn(task)).collect();
+            let mut next_report = Instant::now() + FIRST_REPORT;
+            while !threads.iter().any(|thread| thread.is_finished()) {
+                std::thread::sleep(Duration::from_millis(50));
+                if Instant::now() > next_report && self.report() {
+                    next_report = Instant::now() + REPORT_INTERVAL;
+                }
+            }
+            self.shutdown.request();
+            let results: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
+            results
+                .into_iter()
+                .try_for_each(|result| result.unwrap_or_else(|_| Err(anyhow!("a thread panicked"))))
+        })
+    }
+}
