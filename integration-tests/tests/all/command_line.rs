@@ -3,7 +3,7 @@
 use flowseer_schemas::tables::Table;
 
 use crate::harness::outputs::Outputs;
-use crate::harness::{Sandbox, repository};
+use crate::harness::{Sandbox, free_port, repository};
 
 const CLEAN: &str = "time,device,bytes\n2024-03-12T23:00:00Z,printer,1200\n2024-03-13T00:00:00Z,printer,30\n2024-03-13T00:00:00Z,nas,5000000\n";
 
@@ -101,7 +101,7 @@ fn unreadable_files_are_named() {
     sandbox.refuses("backtest empty.csv --out out", &["empty.csv", "empty"]);
     sandbox.refuses("backtest other.csv --out out", &["other.csv", "time,device,bytes"]);
     sandbox.refuses("backtest volumes.csv ./volumes.csv --out out", &["named twice"]);
-    sandbox.refuses("produce volumes.csv", &["volumes.csv", "not a pcap"]);
+    sandbox.refuses("produce volumes.csv", &["volumes.csv", "holds no flows"]);
     sandbox.refuses("--config absent.toml run", &["absent.toml"]);
     sandbox.run(BACKTEST);
     sandbox.refuses("backtest out/volumes.parquet --out out", &["would replace the input"]);
@@ -120,6 +120,10 @@ fn wrong_settings_are_named() {
         ("[rates.streams]\nnew = 'start > now()'", ["rates.streams.new", "replay"]),
         ("[rates.streams]\nlab = \"in_network(src_addr, '10.0.0')\"", ["rates.streams.lab", "not a network"]),
         ("[rates.streams]\nsum = 'bytes + 1'", ["rates.streams.sum", "oolean"]),
+        ("[[exporters]]\nsampling_rate = 10", ["exporters.addresses", "address"]),
+        ("[[exporters]]\naddresses = ['edge-1']", ["exporters.0.addresses", "edge-1"]),
+        ("[flows]\ntime_zone = 'Prague'", ["flows.time_zone", "Europe/Prague"]),
+        ("[flows]\nformat = 'vflow'", ["flows.format", "goflow2-json"]),
         ("[kafka", ["flowseer.toml", "line 1"]),
     ] {
         sandbox.write("flowseer.toml", toml);
@@ -132,7 +136,7 @@ fn wrong_settings_are_named() {
 
 #[test]
 fn a_missing_broker_is_one_error() {
-    let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let unused = format!("127.0.0.1:{}", free_port());
     let mut sandbox = Sandbox::new();
     sandbox.set("kafka.brokers", &unused).set("kafka.connect_timeout", "500ms");
     sandbox.refuses("run", &["cannot reach Kafka", &unused, "kafka.brokers"]);

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use flowseer_operators::flow::Flow;
+use flowseer_decoding::Flow;
 use flowseer_operators::settings::{RateClock, Settings};
 use flowseer_operators::synthetic::Export;
 use flowseer_operators::synthetic::wire::{Encoder, Protocol};
@@ -10,7 +10,7 @@ use flowseer_operators::tally::Counter;
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Hour, Millis, Second};
 
-use crate::harness::operators::{Message, Pipeline};
+use crate::harness::operators::{Message, Pipeline, replay, replay_with};
 
 const NOON: Hour = Hour(473_364);
 const OUTSIDE: &str = "203.0.113.9";
@@ -26,8 +26,8 @@ fn flow(src: &str, dst: &str, start: Second, end: Second, bytes: u64) -> Flow {
     Flow {
         src_addr,
         dst_addr,
-        start: start.start(),
-        end: end.start(),
+        start: Some(start.start()),
+        end: Some(end.start()),
         bytes: Some(bytes),
         packets: Some(1),
         ..Flow::default()
@@ -45,18 +45,6 @@ fn export_with_clock(received: Second, clock: Second, flows: &[Flow]) -> Message
 
 fn export(received: Second, flows: &[Flow]) -> Message {
     export_with_clock(received, received, flows)
-}
-
-fn replay_with(change: impl FnOnce(&mut Settings), messages: &[Message]) -> Pipeline {
-    let mut settings = Settings::default();
-    change(&mut settings);
-    let mut pipeline = Pipeline::new(&settings, 1);
-    messages.iter().for_each(|message| pipeline.feed(0, message));
-    pipeline.finish()
-}
-
-fn replay(messages: &[Message]) -> Pipeline {
-    replay_with(|_| (), messages)
 }
 
 /// Each published volume as: hours after noon, device, bytes, bytes at closing.

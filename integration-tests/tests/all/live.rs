@@ -8,15 +8,11 @@ use rdkafka::Message;
 use rdkafka::message::Headers;
 
 use crate::harness::kafka::Kafka;
-use crate::harness::outputs::Outputs;
 use crate::harness::{Process, Sandbox, wait_until};
 
 pub fn start_run(sandbox: &Sandbox) -> Process {
     let mut run = sandbox.start("run");
-    wait_until("all roles are working", || {
-        run.assert_running();
-        run.log().matches("working on").count() >= 3
-    });
+    run.wait_for("working on", 3);
     run
 }
 
@@ -27,8 +23,7 @@ pub fn assert_live_equals_backtest(
     mut run: Process,
     files: &str,
 ) -> String {
-    sandbox.run(&format!("backtest {files} --out backtest"));
-    let backtest = Outputs::of_backtest(&sandbox.path("backtest"));
+    let backtest = sandbox.backtest(files);
     let last_received = backtest.rates.last().unwrap().second;
     kafka.wait_for(&mut run, last_received);
     let log = run.stop();
@@ -151,7 +146,7 @@ fn generated_history_runs_on_into_live_forecasts_on_topics_set_up_for_them() {
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
     let mut run = start_run(&sandbox);
     let generate = sandbox.start("generate --duration 70m --live --flows-per-second 2");
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+    let now = crate::harness::now().second().0;
     kafka.wait_for(&mut run, Second(now + 4));
     generate.stop();
     run.stop();

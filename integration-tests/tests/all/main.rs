@@ -1,8 +1,16 @@
 //! Tests of the whole: the real binary, real models, real Apache Kafka and real data. `./just test` runs them.
 
+mod captures;
+mod collect;
 mod command_line;
+mod damage;
 mod definitions;
+mod files;
+mod foreign_topics;
 mod harness;
 mod live;
+mod overlap;
+mod pitfalls;
+mod programs;
 mod properties;
 mod real_data;

@@ -3,8 +3,8 @@
 use flowseer_operators::settings::Settings;
 use flowseer_operators::synthetic::{Export, Generator, Scenario};
 use flowseer_operators::tally::Counter;
+use flowseer_schemas::Second;
 use flowseer_schemas::raw::Heartbeat;
-use flowseer_schemas::{Hour, Second};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -121,13 +121,12 @@ proptest! {
         let Pipeline { tally, outputs, .. } = pipeline.finish();
 
         let sum = |counters: &[Counter]| counters.iter().map(|&counter| tally.get(counter)).sum::<u64>();
-        let last_revisions: std::collections::HashMap<(Hour, _), u64> = outputs.volumes.into_iter().map(|volume| ((volume.hour, volume.device), volume.bytes)).collect();
-        let published: u64 = last_revisions.values().sum();
+        let published: u64 = outputs.hourly().values().sum();
         use Counter::*;
         prop_assert!(published > 0 && published == tally.get(VolumeBytes));
         prop_assert_eq!(
             sum(&[Ipv4Bytes, Ipv6Bytes, BytesBetweenDevices]),
-            published + sum(&[UnmatchedIpv4Bytes, UnmatchedIpv6Bytes, TooOldBytes, NeverSentBytes, OverDeviceLimitBytes])
+            published + sum(&[DuplicateBytes, UnmatchedIpv4Bytes, UnmatchedIpv6Bytes, TooOldBytes, NeverSentBytes, OverDeviceLimitBytes])
         );
     }
 }

@@ -1,10 +1,13 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use flowseer_schemas::messages::{Rate, Threshold};
+use flowseer_schemas::messages::{DeviceForecast, Rate, Threshold};
+use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Second};
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
@@ -19,24 +22,57 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A prefix of its own on the broker that `scripts/with-kafka` started.
 pub struct Kafka {
-    brokers: String,
-    prefix: String,
+    pub brokers: String,
+    pub prefix: String,
+    pub input: String,
     producer: BaseProducer,
+}
+
+fn producer(brokers: &str, codec: &str) -> BaseProducer {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers).set("enable.idempotence", "true").set("compression.type", codec);
+    config.create().unwrap()
 }
 
 impl Kafka {
     pub fn for_sandbox(sandbox: &mut Sandbox) -> Option<Self> {
-        static TAKEN: AtomicU32 = AtomicU32::new(0);
         let brokers =
             needs("the Kafka that ./just test starts", std::env::var("FLOWSEER_KAFKA__BROKERS").ok())?;
+        Some(Self::at(&brokers, sandbox))
+    }
+
+    pub fn at(brokers: &str, sandbox: &mut Sandbox) -> Self {
+        static TAKEN: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("test-{}-{}", std::process::id(), TAKEN.fetch_add(1, Ordering::Relaxed));
-        sandbox.set("kafka.prefix", &prefix);
-        let producer = ClientConfig::new()
-            .set("bootstrap.servers", &brokers)
-            .set("enable.idempotence", "true")
-            .create()
-            .unwrap();
-        Some(Self { brokers, prefix, producer })
+        sandbox.set("kafka.prefix", &prefix).set("kafka.brokers", brokers);
+        Self {
+            brokers: brokers.to_owned(),
+            input: Topic::Flows.name(&prefix),
+            prefix,
+            producer: producer(brokers, "none"),
+        }
+    }
+
+    /// Makes the input a topic of another program, which compresses with `codec`.
+    pub fn with_foreign_topic(mut self, sandbox: &mut Sandbox, partitions: i32, codec: &str) -> Self {
+        (self.input, self.producer) = (format!("{}-theirs", self.prefix), producer(&self.brokers, codec));
+        sandbox.set("kafka.flows_topic", &self.input);
+        self.create(&self.input, partitions);
+        self
+    }
+
+    pub fn create(&self, topic: &str, partitions: i32) {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_until("the topic is there", || self.partitions_of(topic) == partitions);
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client().create().unwrap()
+    }
+
+    pub fn name(&self, topic: Topic) -> String {
+        if topic == Topic::Flows { self.input.clone() } else { topic.name(&self.prefix) }
     }
 
     fn client(&self) -> ClientConfig {
@@ -49,10 +85,28 @@ impl Kafka {
         let headers = headers
             .iter()
             .fold(OwnedHeaders::new(), |all, &(key, value)| all.insert(Header { key, value: Some(value) }));
-        let topic = Topic::Flows.name(&self.prefix);
         self.producer
-            .send(BaseRecord::to(&topic).partition(partition).key(key).payload(value).headers(headers))
+            .send(BaseRecord::to(&self.input).partition(partition).key(key).payload(value).headers(headers))
             .unwrap();
+    }
+
+    /// Closes every window that input up to now can have opened, and waits until the hours are published.
+    pub fn close_all(&self, run: &mut Process) {
+        let (last_hour, later) = (super::now().hour(), super::now() + 2 * Hour::MILLIS);
+        let heartbeat = serde_json::to_vec(&Heartbeat::Recorded { at: later }).unwrap();
+        for partition in 0..self.partitions(Topic::Flows) {
+            let headers = OwnedHeaders::new().insert(Header { key: "heartbeat", value: Some("1") });
+            let record = BaseRecord::<(), _>::to(&self.input).partition(partition).payload(&heartbeat);
+            self.producer.send(record.headers(headers).timestamp(later.0)).unwrap();
+        }
+        self.flush();
+        wait_until("the last hour is closed", || {
+            run.assert_running();
+            std::thread::sleep(Duration::from_millis(200));
+            self.values::<DeviceForecast>(Topic::DeviceForecasts)
+                .iter()
+                .any(|forecast| forecast.origin > last_hour)
+        });
     }
 
     pub fn flush(&self) {
@@ -60,16 +114,18 @@ impl Kafka {
     }
 
     pub fn partitions(&self, topic: Topic) -> i32 {
-        let metadata =
-            self.producer.client().fetch_metadata(Some(&topic.name(&self.prefix)), TIMEOUT).unwrap();
-        metadata.topics()[0].partitions().len() as i32
+        self.partitions_of(&self.name(topic))
+    }
+
+    fn partitions_of(&self, topic: &str) -> i32 {
+        self.producer.client().fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len()
+            as i32
     }
 
     pub fn setting(&self, topic: Topic, name: &str) -> String {
-        let admin: AdminClient<_> = self.client().create().unwrap();
-        let topic = topic.name(&self.prefix);
-        let answer = futures::executor::block_on(
-            admin.describe_configs([&ResourceSpecifier::Topic(&topic)], &AdminOptions::new()),
+        let answer = block_on(
+            self.admin()
+                .describe_configs([&ResourceSpecifier::Topic(&self.name(topic))], &AdminOptions::new()),
         );
         answer.unwrap().remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
     }
@@ -77,9 +133,8 @@ impl Kafka {
     /// Visits what a `read_committed` reader sees from `start` on.
     pub fn scan(&self, topic: Topic, start: Offset, mut visit: impl FnMut(OwnedMessage)) {
         let (mut unfinished, mut list) = (self.partitions(topic), TopicPartitionList::new());
-        (0..unfinished).for_each(|partition| {
-            list.add_partition_offset(&topic.name(&self.prefix), partition, start).unwrap()
-        });
+        (0..unfinished)
+            .for_each(|partition| list.add_partition_offset(&self.name(topic), partition, start).unwrap());
         let mut config = self.client();
         config
             .set("group.id", "test-reader")

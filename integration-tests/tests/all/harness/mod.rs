@@ -1,14 +1,32 @@
+pub mod brokers;
 pub mod kafka;
 pub mod operators;
 pub mod outputs;
+pub mod traffic;
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+
+use self::outputs::Outputs;
+
+pub fn cache() -> PathBuf {
+    std::env::var("FLOWSEER_CACHE").expect("run this through ./just").into()
+}
+
+/// A port on loopback that nothing uses just now.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub fn now() -> flowseer_schemas::Millis {
+    flowseer_schemas::Millis(std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64)
+}
 
 pub fn repository() -> PathBuf {
     Path::new(&std::env::var("CARGO_MANIFEST_DIR").unwrap()).parent().unwrap().to_owned()
@@ -81,11 +99,8 @@ impl Sandbox {
 
     fn command(&self, arguments: &str) -> Command {
         let binary = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("flowseer");
-        let mut command = Command::new(binary);
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(self.folder.path())
-            .envs(self.settings.iter().cloned());
+        let mut command = self.program(binary, arguments);
+        command.envs(self.settings.iter().cloned());
         command
     }
 
@@ -116,22 +131,34 @@ impl Sandbox {
     }
 
     pub fn start(&self, arguments: &str) -> Process {
+        self.spawn(&mut self.command(arguments))
+    }
+
+    /// Another program, in this folder.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).current_dir(self.folder.path());
+        command
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Process {
         let (log, path) = tempfile::NamedTempFile::new_in(self.folder.path()).unwrap().keep().unwrap();
         let child =
-            self.command(arguments).stdout(File::try_clone(&log).unwrap()).stderr(log).spawn().unwrap();
+            command.stdout(File::try_clone(&log).unwrap()).stderr(log).process_group(0).spawn().unwrap();
         Process { child, log: path }
     }
 
     pub fn python(&self, script: &Path, arguments: &str) -> String {
-        let python = Path::new(&std::env::var("FLOWSEER_CACHE").expect("run this through ./just"))
-            .join("python/bin/python");
         succeed(
-            Command::new(python)
-                .arg("-B")
+            self.program(cache().join("python/bin/python"), "-B")
                 .arg(script)
-                .args(arguments.split_whitespace())
-                .current_dir(self.folder.path()),
+                .args(arguments.split_whitespace()),
         )
+    }
+
+    pub fn backtest(&self, files: &str) -> Outputs {
+        self.run(&format!("backtest {files} --out backtest"));
+        Outputs::of_backtest(&self.path("backtest"))
     }
 
     pub fn scores(&self, folder: &str) -> serde_json::Value {
@@ -154,6 +181,14 @@ impl Process {
         succeed(Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.child.id())));
     }
 
+    /// Waits until the log has `phrase` so many times.
+    pub fn wait_for(&mut self, phrase: &str, times: usize) {
+        wait_until(&format!("the log says {phrase:?}"), || {
+            self.assert_running();
+            self.log().matches(phrase).count() >= times
+        });
+    }
+
     pub fn assert_running(&mut self) {
         assert_eq!(self.child.try_wait().unwrap(), None, "{}", self.log());
     }
@@ -169,9 +204,14 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        // The whole group, since nfacctd has children.
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            let _ = Command::new("sh").arg("-c").arg(format!("kill -KILL -{}", self.child.id())).status();
+        }
+        let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("{}", self.log());
+            let log = self.log();
+            eprintln!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(4_000))..]);
         }
     }
 }

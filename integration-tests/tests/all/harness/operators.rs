@@ -3,19 +3,22 @@
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
+use flowseer_decoding::Flow;
+use flowseer_decoding::datagram::Datagram;
+use flowseer_decoding::message::Format;
+use flowseer_operators::aggregate::{self, Aggregator, Gathered, Lanes};
 use flowseer_operators::devices::{DeviceForecaster, DeviceModels, HourWindows};
+use flowseer_operators::exporters::Sightings;
 use flowseer_operators::inference::{Model, Provider, Runtime};
-use flowseer_operators::netflow::Datagram;
 use flowseer_operators::partial::Partial;
 use flowseer_operators::rates::{RateForecaster, SecondWindows};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::stored::{Changes, State};
 use flowseer_operators::synthetic::Export;
 use flowseer_operators::tally::Tally;
 use flowseer_schemas::Hour;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::raw::Heartbeat;
+use flowseer_schemas::stored::{Changes, State};
 
 use super::outputs::Outputs;
 
@@ -32,6 +35,7 @@ fn model(task: Task) -> Model {
 #[derive(Clone, Debug)]
 pub enum Message {
     Datagram(Export),
+    Flows(Vec<Flow>),
     Heartbeat(Heartbeat),
 }
 
@@ -46,6 +50,20 @@ pub struct Pipeline {
     pub outputs: Outputs,
     pub dropped: Vec<(Hour, Arc<str>)>,
     pub tally: Tally,
+    pub exporters: Sightings,
+}
+
+/// Runs the messages through one partition.
+pub fn replay_with(change: impl FnOnce(&mut Settings), messages: &[Message]) -> Pipeline {
+    let mut settings = Settings::default();
+    change(&mut settings);
+    let mut pipeline = Pipeline::new(&settings, 1);
+    messages.iter().for_each(|message| pipeline.feed(0, message));
+    pipeline.finish()
+}
+
+pub fn replay(messages: &[Message]) -> Pipeline {
+    replay_with(|_| (), messages)
 }
 
 impl Pipeline {
@@ -54,7 +72,7 @@ impl Pipeline {
         Self {
             partitions,
             aggregator: Aggregator::new(settings, Lanes::BOTH).unwrap(),
-            hours: HourWindows::new(&settings.devices),
+            hours: HourWindows::new(settings),
             devices: DeviceForecaster::new(settings, models).unwrap(),
             seconds: SecondWindows::new(&settings.rates),
             rates: RateForecaster::new(&settings.rates, model(Task::Rates)).unwrap(),
@@ -62,24 +80,31 @@ impl Pipeline {
             outputs: Outputs::default(),
             dropped: Vec::new(),
             tally: Tally::default(),
+            exporters: Sightings::default(),
         }
     }
 
     pub fn feed(&mut self, partition: u32, message: &Message) {
-        match message {
+        let message = match message {
             Message::Datagram(Export { exporter, received, payload }) => {
-                let datagram = Datagram { exporter: (*exporter).into(), received: *received, payload };
-                self.aggregator.datagram(partition, datagram).unwrap().unwrap();
+                aggregate::Message::Datagram(Datagram {
+                    exporter: (*exporter).into(),
+                    received: *received,
+                    payload,
+                })
             }
-            Message::Heartbeat(heartbeat) => self.aggregator.heartbeat(partition, heartbeat).unwrap(),
-        }
+            Message::Flows(flows) => aggregate::Message::Flows(flows, Format::Raw),
+            Message::Heartbeat(heartbeat) => aggregate::Message::Heartbeat(heartbeat),
+        };
+        self.aggregator.accept(partition, message).unwrap().unwrap();
     }
 
     /// Hands a partition's sums to the lanes, closes what can be closed, and saves all state.
     pub fn commit(&mut self, partition: u32) {
-        let Gathered { sums, counts, report, tally } =
+        let Gathered { sums, counts, report, tally, exporters, .. } =
             self.aggregator.drain(partition, self.partitions).unwrap();
         self.tally.merge(&tally);
+        self.exporters.merge(&exporters);
         self.hours.accept(Partial { rows: sums, report: report.clone() });
         self.seconds.accept(Partial { rows: counts, report });
         self.close(false);
@@ -109,6 +134,7 @@ impl Pipeline {
 
     /// As at the end of a backtest.
     pub fn finish(mut self) -> Self {
+        (0..self.partitions).for_each(|partition| self.aggregator.finish(partition).unwrap());
         self.commit_all();
         self.close(true);
         self

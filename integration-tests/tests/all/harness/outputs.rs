@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::fs::File;
 use std::path::Path;
@@ -189,6 +190,21 @@ impl Outputs {
         self.rate_forecasts.retain(|forecast| forecast.origin <= received);
         self.gaps.retain(|gap| gap.end < if gap.stream.is_some() { received } else { origin.first_second() });
         self
+    }
+
+    /// The last revision of each volume.
+    pub fn hourly(&self) -> BTreeMap<(Hour, Arc<str>), u64> {
+        let volumes = self.clone().sorted().volumes.into_iter();
+        volumes.map(|volume| ((volume.hour, volume.device), volume.bytes)).collect()
+    }
+
+    /// Each device's bytes over all hours.
+    pub fn totals(&self) -> BTreeMap<String, u64> {
+        let mut totals = BTreeMap::new();
+        self.hourly()
+            .into_iter()
+            .for_each(|((_, device), bytes)| *totals.entry(device.to_string()).or_default() += bytes);
+        totals
     }
 
     fn sorted(mut self) -> Self {
