@@ -78,6 +78,13 @@ fn a_message_may_hold_several_rows_and_markers_and_counts_whole_or_not_at_all() 
 }
 
 #[test]
+fn other_spellings_of_numbers_and_of_no_time_change_nothing() {
+    let plain = json(r#"{"sa":"10.0.0.1","ibyt":520,"dir":0,"te":"1970-01-01T01:00:00.000"}"#, None);
+    assert_eq!(json(r#"{"SA":"10.0.0.1","ibyt":520.0,"dir":"0","te":"01.01.1970 00:00"}"#, None), plain);
+    assert_eq!(plain.unwrap()[0].end, None);
+}
+
+#[test]
 fn other_producers_are_named() {
     let raw =
         akvorado::RawFlow { time_received: 1_721_843_395, payload: vec![0, 9], source_address: vec![1; 16] };

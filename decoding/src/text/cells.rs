@@ -181,7 +181,9 @@ pub fn count(text: &str) -> Result<u64, Unclear> {
     };
     let in_thousands = (1..=3).contains(&groups[0].len())
         && !text.starts_with('0')
-        && groups[1..].iter().all(|group| group.len() == 3);
+        && groups[1..]
+            .iter()
+            .all(|group| group.len() == 3 && group.bytes().all(|digit| digit.is_ascii_digit()));
     if in_thousands && groups.len() == 2 && text.contains('.') {
         return Err(Unclear::Ambiguous(format!(
             "the point in {text:?} may mark decimals or thousands; write plain whole numbers"

@@ -52,6 +52,7 @@ impl<'de> Visitor<'de> for Scalar {
     }
 
     fn visit_f64<E: Error>(self, number: f64) -> Result<Self::Value, E> {
+        // With an exponent, its point cannot be taken for one between thousands.
         self.visit_str(&format!("{number:e}"))
     }
 

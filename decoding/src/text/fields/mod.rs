@@ -171,10 +171,9 @@ impl<'a> Fields<'a> {
 
     fn direction(&self) -> Option<crate::Direction> {
         crate::Direction::from_number(match self.value(Direction)? {
-            &Value::Whole(number) => number,
             Value::Text(name) if name.starts_with(['i', 'I']) => 0,
             Value::Text(name) if name.starts_with(['e', 'E']) => 1,
-            Value::Text(_) => return None,
+            _ => self.label(Direction)?,
         })
     }
 

@@ -14,12 +14,13 @@ const STAMP_LEAD_MILLIS: i64 = 60 * Second::MILLIS;
 /// nfdump works out a duration even when it has no end, and gets millions of years.
 const MAX_SECONDS: f64 = 1e9;
 
-/// How the producers write a time that they do not have, in any zone.
-fn is_unset(text: &str) -> bool {
-    text.bytes().all(|byte| matches!(byte, b'0' | b'.' | b'e'))
-        || ["0000-00-00", "1970-01-01", "1969-12-31"]
-            .iter()
-            .any(|date| text.starts_with(date) && !text.ends_with('Z'))
+/// None for the ways in which producers write a time that they do not have: zeros, or 1970 in their own zone.
+fn written_time(text: &str, calendar: Calendar) -> Result<Option<Written>, Unclear> {
+    if text.starts_with("0000-00-00") || text.parse() == Ok(0.0) {
+        return Ok(None);
+    }
+    let is_unset = |written: &Written| matches!(written, Written::Local(local) if local.and_utc().timestamp_millis().abs() <= MAX_ZONE_MILLIS);
+    Ok(Some(calendar.written(text)?).filter(|written| !is_unset(written)))
 }
 
 impl Fields<'_> {
@@ -50,8 +51,8 @@ impl Fields<'_> {
     /// zone, as long as rows are written within a quarter of an hour.
     fn zone_offset(&self, written: Millis) -> i64 {
         let local = [Flushed, Received, Exported].into_iter().find_map(|field| {
-            match Calendar::default().written(&self.text(field).filter(|text| !is_unset(text))?) {
-                Ok(Written::Local(local)) => Some(Millis::from(local.and_utc())),
+            match written_time(&self.text(field)?, Calendar::default()) {
+                Ok(Some(Written::Local(local))) => Some(Millis::from(local.and_utc())),
                 _ => None,
             }
         });
@@ -66,8 +67,8 @@ impl Fields<'_> {
         {
             return Ok((nanos > 0).then_some(Millis((nanos / 1_000_000) as i64)));
         }
-        let Some(text) = self.text(field).filter(|text| !is_unset(text)) else { return Ok(None) };
-        let written = calendar.written(&text)?;
+        let Some(text) = self.text(field) else { return Ok(None) };
+        let Some(written) = written_time(&text, calendar)? else { return Ok(None) };
         let offset = if matches!(written, Written::Local(_)) { local_offset } else { 0 };
         Ok(Some(calendar.instant(written, &text)? - offset))
     }
