@@ -27,6 +27,13 @@ impl Spans {
         self.0.insert(start, end);
     }
 
+    fn remove(&mut self, removed: Range<Second>) {
+        for (start, end) in Vec::from_iter(self.0.extract_if(..removed.end, |_, end| *end > removed.start)) {
+            self.insert(start..removed.start);
+            self.insert(removed.end..end);
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Range<Second>> + '_ {
         self.0.iter().map(|(&start, &end)| start..end)
     }
@@ -52,12 +59,15 @@ pub struct Evidence {
     pub listened: Spans,
     /// Seconds in which a datagram arrived with no collector to vouch for the time around it.
     pub heard: Spans,
+    /// Seconds of which some partition's messages were deleted unread. They are not observed, whatever else was.
+    pub lost: Spans,
 }
 
 impl Evidence {
     pub fn merge(&mut self, other: &Self) {
         other.listened.iter().for_each(|span| self.listened.insert(span));
         other.heard.iter().for_each(|span| self.heard.insert(span));
+        other.lost.iter().for_each(|span| self.lost.insert(span));
     }
 
     fn spans(&self) -> impl Iterator<Item = &Spans> {
@@ -88,12 +98,13 @@ impl Evidence {
                 add(quiet);
             }
         }
+        self.lost.around(window.start).for_each(|span| observed.remove(span));
         observed
     }
 
     /// Drops what no window from `second` on depends on.
     pub(crate) fn forget_before(&mut self, second: Second) {
-        for spans in [&mut self.listened, &mut self.heard] {
+        for spans in [&mut self.listened, &mut self.heard, &mut self.lost] {
             let keep = spans.around(second).next().map_or(second, |span| span.start);
             spans.0 = spans.0.split_off(&keep);
         }
@@ -125,8 +136,22 @@ mod tests {
     }
 
     #[test]
+    fn what_one_partition_lost_is_not_observed_though_others_vouch_for_it() {
+        let evidence = Evidence {
+            listened: spans(&[(0, 10), (12, 30)]),
+            lost: spans(&[(2, 3), (8, 20)]),
+            ..Evidence::default()
+        };
+        assert_eq!(evidence.observed(Second(0)..Second(25), 60), spans(&[(0, 2), (3, 8), (20, 25)]));
+    }
+
+    #[test]
     fn a_short_break_in_heartbeats_is_a_gap() {
-        let evidence = Evidence { listened: spans(&[(2, 10), (13, 20)]), heard: spans(&[(0, 1), (25, 26)]) };
+        let evidence = Evidence {
+            listened: spans(&[(2, 10), (13, 20)]),
+            heard: spans(&[(0, 1), (25, 26)]),
+            ..Evidence::default()
+        };
         assert_eq!(
             evidence.observed(Second(0)..Second(30), 60),
             spans(&[(0, 1), (2, 10), (13, 20), (25, 26)])

@@ -16,6 +16,8 @@ struct Partition {
     passed: Option<Second>,
     /// How far the furthest partition was when this one last reported being idle.
     idle_mark: Option<Second>,
+    /// Some of its reports were deleted unread.
+    lost: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,6 +29,11 @@ pub struct Frontier {
 }
 
 impl Frontier {
+    /// Reports were deleted unread, so each partition's time up to its next one is a gap.
+    pub fn lose(&mut self) {
+        self.partitions.values_mut().for_each(|partition| partition.lost = true);
+    }
+
     pub fn accept(&mut self, report: &Report) {
         self.evidence.merge(&report.evidence);
         self.expected = self.expected.max(report.partitions);
@@ -35,6 +42,10 @@ impl Frontier {
         let has_heartbeats =
             self.last_heartbeat.is_some_and(|beat| furthest <= Some(beat + HEARTBEAT_MEMORY));
         let partition = self.partitions.entry(report.partition).or_default();
+        if let Some(resumed) = report.passed.filter(|_| partition.lost) {
+            self.evidence.lost.insert(partition.passed.unwrap_or_default()..resumed + 1);
+            partition.lost = false;
+        }
         partition.passed = partition.passed.max(report.passed);
         // An idle partition catches up to where the others were at its previous report. It has been
         // found empty since, so a backlog that began on all partitions at once cannot be skipped.

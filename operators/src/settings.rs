@@ -170,6 +170,26 @@ impl Default for RateSettings {
 }
 
 impl Settings {
+    /// The settings that decide what stored volumes, thresholds and rates mean, as text by name.
+    pub fn meanings(&self) -> BTreeMap<String, String> {
+        let Self { devices, threshold, rates, .. } = self;
+        let values: [(&str, &dyn std::fmt::Debug); _] = [
+            ("devices.networks", &IpNet::aggregate(&devices.networks)),
+            ("devices.ipv4_prefix", &devices.ipv4_prefix),
+            ("devices.ipv6_prefix", &devices.ipv6_prefix),
+            ("devices.only_senders", &devices.only_senders),
+            ("devices.grace", &seconds(devices.grace)),
+            ("devices.revision_hours", &devices.revision_hours),
+            ("threshold.percentile", &threshold.percentile),
+            ("threshold.window_hours", &threshold.window_hours),
+            ("threshold.rank_silent_hours", &threshold.rank_silent_hours),
+            ("rates.streams", &rates.streams),
+            ("rates.count_by", &rates.count_by),
+            ("rates.grace", &seconds(rates.grace)),
+        ];
+        values.into_iter().map(|(name, value)| (name.to_owned(), format!("{value:?}"))).collect()
+    }
+
     pub fn validate(&self) -> Result<()> {
         let Self { flows, devices, threshold, rates, exporters } = self;
         flows.calendar()?;

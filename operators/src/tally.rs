@@ -46,6 +46,7 @@ counters! {
     UnplacedCounts "unplaced_counts" "a stream's records in a gap or in a second already published",
     PredicateFailures "predicate_failures" "records on which a stream's predicate failed",
     UndecodableMessages "undecodable_messages" "messages set aside, in whole or in part",
+    LostMessages "lost_messages" "messages that retention deleted before they were read",
     UnreadableRows "unreadable_rows" "rows and JSON objects set aside",
     SkippedPackets "skipped_packets" "captured packets that are not UDP",
     SkippedFiles "skipped_files" "files that are empty, or in a folder and no input",

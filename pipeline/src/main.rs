@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::config::Config;
+use crate::config::{Config, LogFormat};
 
 /// Forecasts device activity, elephants and flow rates from NetFlow in Kafka.
 #[derive(Parser)]
@@ -52,17 +52,10 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    // The Kafka clients' failures are reported where they matter, with their cause.
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("flowseer=info"));
-    let colours = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colours)
-        .with_target(false)
-        .init();
-
-    let result = Config::load(cli.config.as_deref()).and_then(|config| match cli.command {
+    let config = Config::load(cli.config.as_deref());
+    let format = config.as_ref().map_or(LogFormat::Text, |config| config.log.format);
+    start_logging(format);
+    let result = config.and_then(|config| match cli.command {
         Command::Run(args) => live::run(&args, &config),
         Command::Collect(args) => collect::run(&args, &config),
         Command::Decode(args) => decode::run(&args, &config),
@@ -70,11 +63,21 @@ fn main() -> ExitCode {
         Command::Generate(args) => generate::run(&args, &config),
         Command::Backtest(args) => backtest::run(&args, &config),
     });
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    match (result, format) {
+        (Ok(()), _) => return ExitCode::SUCCESS,
+        (Err(error), LogFormat::Text) => eprintln!("error: {error:#}"),
+        (Err(error), LogFormat::Json) => tracing::error!("{error:#}"),
+    }
+    ExitCode::FAILURE
+}
+
+fn start_logging(format: LogFormat) {
+    // The Kafka clients' failures are reported where they matter, with their cause.
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("flowseer=info"));
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
     }
 }

@@ -12,6 +12,7 @@ use flowseer_schemas::contract::Task;
 use tracing::{info, warn};
 
 use crate::config::InferenceConfig;
+use crate::service::metrics::METRICS;
 
 fn starter(task: Task) -> &'static [u8] {
     match task {
@@ -73,7 +74,7 @@ impl Models {
             }
             None => (starter(task).into(), format!("{} (built in)", task.file_name())),
         };
-        let model = Model::load(&self.runtime, &onnx, task, &source)?;
+        let mut model = Model::load(&self.runtime, &onnx, task, &source)?;
         match &model.placement {
             Placement::Cuda => info!("model {} runs on provider cuda", model.name),
             Placement::Cpu { cuda_failure: None } => info!("model {} runs on provider cpu", model.name),
@@ -81,6 +82,10 @@ impl Models {
                 info!("model {} runs on provider cpu: {cause}", model.name)
             }
         }
+        let provider = if model.placement == Placement::Cuda { "cuda" } else { "cpu" };
+        METRICS.model.with_label_values(&[&*model.name, provider]).set(1.0);
+        let seconds = METRICS.inference_seconds.with_label_values(&[&*model.name]);
+        model.stopwatch = Some(Box::new(move || Box::new(seconds.start_timer())));
         Ok(model)
     }
 }

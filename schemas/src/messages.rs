@@ -1,5 +1,6 @@
 //! The JSON messages of the output topics. A backtest writes the same values as Parquet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -84,4 +85,13 @@ pub struct Gap {
     pub end: Second,
     /// The stream whose rates are missing; none for a gap in the hourly volumes.
     pub stream: Option<Arc<str>>,
+}
+
+/// What a role has counted in all its committed transactions. The totals are the sum of the latest message of every
+/// role and slot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub role: String,
+    pub slot: u32,
+    pub counters: BTreeMap<String, u64>,
 }

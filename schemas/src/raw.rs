@@ -22,12 +22,14 @@ pub enum Heartbeat {
     Live { collector: String, from: Millis, to: Millis },
     /// A recording holds a datagram received at `at`, on this partition or another.
     Recorded { at: Millis },
+    /// Some of what was received from `from` to `to` is missing, whatever else vouches for that time.
+    Lost { from: Millis, to: Millis },
 }
 
 impl Heartbeat {
     pub fn time(&self) -> Millis {
         match *self {
-            Self::Live { to, .. } => to,
+            Self::Live { to, .. } | Self::Lost { to, .. } => to,
             Self::Recorded { at } => at,
         }
     }

@@ -170,6 +170,19 @@ impl Decoder {
         }
     }
 
+    /// Takes over the domains that another decoder has heard from more recently, or that only it has templates for.
+    pub fn inherit(&mut self, mut other: Self) {
+        for (domain, Pulse { last_heard, .. }) in other.pulses.extract(|_, _| true) {
+            let is_newer = self.pulses.get(&domain).is_none_or(|own| own.last_heard < last_heard);
+            if self.hear(domain, last_heard).is_ok() {
+                self.templates.inherit(domain, &mut other.templates, is_newer, last_heard);
+                // What went to the other decoder is no gap.
+                let last_heard = self.pulses[&domain].last_heard.max(last_heard);
+                self.pulses.insert(domain, Pulse { last_heard, sequence: Sequence::default() });
+            }
+        }
+    }
+
     /// For the end of the input: lets go of held data. Returns whether it has to be called again.
     pub fn finish(&mut self, out: &mut Decoded) -> bool {
         self.templates.sweep(Millis(i64::MAX), out)

@@ -20,6 +20,8 @@ use flowseer_schemas::Second;
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::stored::{self, Changes, State};
 
+use serde::{Deserialize, Serialize};
+
 use self::columns::{Column, FlowColumns};
 use self::intake::Intake;
 use self::keys::Samples;
@@ -61,10 +63,18 @@ struct Partition {
     decoder: Decoder,
     totals: Totals,
     progress: Progress,
+    layout: Option<Layout>,
     samples: Samples,
     decoded: Decoded,
     flows: FlowColumns,
     gathered: Gathered,
+}
+
+/// How many partitions the input had when a partition was first stored, and when it was last taken up.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Layout {
+    first: u32,
+    last: u32,
 }
 
 /// A batch of flows, with what both lanes need to know of each.
@@ -156,6 +166,11 @@ impl Aggregator {
         Ok(())
     }
 
+    /// Messages before the partition's next one were deleted unread.
+    pub fn lose(&mut self, partition: u32) {
+        self.partitions.entry(partition).or_default().progress.lost = true;
+    }
+
     pub fn passed(&self, partition: u32) -> Option<Second> {
         self.partitions.get(&partition)?.progress.passed
     }
@@ -172,27 +187,47 @@ impl Aggregator {
     pub fn save(&mut self, partition: u32, changes: &mut Changes) -> Result<()> {
         let source = self.partitions.entry(partition).or_default();
         changes.put(format!("{partition}/progress"), &source.progress)?;
+        changes.put(format!("{partition}/layout"), &source.layout)?;
         source.decoder.save(&format!("{partition}/"), changes)?;
         source.totals.save(&format!("{partition}/total/"), changes)
     }
 
-    /// Forgets everything, and takes up `partitions` where the state has them.
-    pub fn restore(&mut self, state: &State, partitions: &[u32]) -> Result<()> {
-        self.partitions.clear();
-        for &partition in partitions {
-            let source = Partition {
-                decoder: Decoder::restore(state, &format!("{partition}/"))?,
-                totals: Totals::restore(state, &format!("{partition}/total/"))?,
-                progress: stored::get(state, &format!("{partition}/progress"))?,
-                ..Partition::default()
-            };
-            self.partitions.insert(partition, source);
+    /// Forgets everything, and takes up the `owned` ones of so many `partitions` where the state has them.
+    ///
+    /// New partitions move exporters, so after they are added each partition learns what the others knew.
+    pub fn restore(&mut self, state: &State, owned: &[u32], partitions: u32) -> Result<()> {
+        let layouts = (0..partitions).map(|partition| stored::get(state, &format!("{partition}/layout")));
+        let layouts: Vec<Option<Layout>> = layouts.collect::<stored::Result<_>>()?;
+        let first = layouts.iter().flatten().map(|layout| layout.first).min().unwrap_or(partitions);
+        let mut restored = BTreeMap::new();
+        for &partition in owned {
+            let mut source = Partition::restore(state, partition)?;
+            if source.layout.map_or(first, |layout| layout.last) != partitions {
+                for other in (0..partitions).filter(|&other| other != partition) {
+                    let other = Partition::restore(state, other)?;
+                    source.decoder.inherit(other.decoder);
+                    source.totals.inherit(&other.totals);
+                }
+            }
+            restored
+                .insert(partition, Partition { layout: Some(Layout { first, last: partitions }), ..source });
         }
+        self.partitions = restored;
         Ok(())
     }
 }
 
 impl Partition {
+    fn restore(state: &State, partition: u32) -> Result<Self> {
+        Ok(Self {
+            decoder: Decoder::restore(state, &format!("{partition}/"))?,
+            totals: Totals::restore(state, &format!("{partition}/total/"))?,
+            progress: stored::get(state, &format!("{partition}/progress"))?,
+            layout: stored::get(state, &format!("{partition}/layout"))?,
+            ..Self::default()
+        })
+    }
+
     /// Notes what the decoder has found out about exporters.
     fn take_news(&mut self) {
         let (Decoded { abandoned, slips, holding_changed, .. }, exporters) =

@@ -28,6 +28,8 @@ pub struct Progress {
     last_heartbeat: Option<Second>,
     collectors: BTreeMap<String, Stretch>,
     swept_minute: Option<i64>,
+    /// Messages before the next one were deleted unread.
+    pub lost: bool,
     #[serde(skip)]
     evidence: Evidence,
 }
@@ -37,6 +39,7 @@ impl Progress {
     /// the newest. The datagram is late if that is past its own.
     pub fn datagram(&mut self, received: Millis, disorder: i64, timeout_millis: i64) -> Second {
         let second = received.second();
+        self.resume(second + disorder);
         self.follow_collectors(received, timeout_millis);
         if self.collectors.is_empty() && Some(second) >= self.passed {
             self.evidence.heard.insert(second..second + 1);
@@ -60,7 +63,12 @@ impl Progress {
     ) -> Result<(), Fault> {
         match *heartbeat {
             Heartbeat::Recorded { at } => drop(self.datagram(at, disorder, timeout_millis)),
+            Heartbeat::Lost { from, to } => {
+                self.evidence.lost.insert(from.second()..to.second() + 1);
+                return Ok(());
+            }
             Heartbeat::Live { ref collector, from, to } => {
+                self.resume(to.second());
                 let stretch = match self.collectors.get(collector) {
                     Some(known) if from <= known.to => Stretch { from: known.from, to: to.max(known.to) },
                     None if self.collectors.len() >= MAX_COLLECTORS => {
@@ -77,6 +85,12 @@ impl Progress {
         }
         self.last_heartbeat = self.last_heartbeat.max(Some(heartbeat.time().second()));
         Ok(())
+    }
+
+    fn resume(&mut self, second: Second) {
+        if std::mem::take(&mut self.lost) {
+            self.evidence.lost.insert(self.passed.unwrap_or_default()..second + 1);
+        }
     }
 
     /// While any collector is heard, the slowest one sets the pace.

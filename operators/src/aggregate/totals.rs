@@ -92,6 +92,16 @@ impl Totals {
         Some(counted)
     }
 
+    /// Takes over what another partition has counted more recently.
+    pub fn inherit(&mut self, other: &Self) {
+        for (&key, &counted) in other.flows.iter() {
+            if self.flows.get(&key).is_none_or(|own| own.arrival < counted.arrival) {
+                self.remove(key);
+                self.keep(key, counted, &mut Tally::default());
+            }
+        }
+    }
+
     pub fn sweep(&mut self, now: Second) {
         self.by_age.retain(|&exporter, flows| {
             for (_, flow) in flows.extract_if(..(now - MEMORY_SECONDS, 0), |_| true) {

@@ -38,8 +38,8 @@ pub struct ClosedHour {
     pub observed: Option<f32>,
     /// Bytes for this hour, and revisions of earlier ones.
     pub traffic: BTreeMap<(Device, Hour), Traffic>,
-    /// What has been left out of that, since two exporters reported it.
-    pub duplicate_bytes: u64,
+    /// The bytes that are not in it, by their reason.
+    pub left_out: Tally,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,12 +82,11 @@ impl DeviceForecaster {
 
     /// Hours have to be closed one after another, gaps included.
     pub fn close(&mut self, closed: ClosedHour) -> Result<DeviceOutput> {
-        let ClosedHour { hour, observed, mut traffic, duplicate_bytes } = closed;
-        let mut output = DeviceOutput { origin: hour + 1, ..DeviceOutput::default() };
+        let ClosedHour { hour, observed, mut traffic, left_out } = closed;
+        let mut output = DeviceOutput { origin: hour + 1, tally: left_out, ..DeviceOutput::default() };
         let context = self.models.context() as i64;
         let leaving = self.history.last_active_in(hour - context);
 
-        output.tally.add(Counter::DuplicateBytes, duplicate_bytes);
         self.admit(&mut traffic, &mut output.tally);
         for ((device, volume_hour), Traffic { bytes, .. }) in &traffic {
             self.history.add(device, *volume_hour, *bytes, *volume_hour < hour);
@@ -120,6 +119,15 @@ impl DeviceForecaster {
         Ok(output)
     }
 
+    fn knows(&self, device: &Device) -> bool {
+        self.history.holds(device)
+    }
+
+    /// The origin of the latest forecasts.
+    pub fn origin(&self) -> Option<Hour> {
+        self.position.last_closed.map(|hour| hour + 1)
+    }
+
     /// Takes out the traffic of devices that may not be added, and counts it.
     fn admit(&self, traffic: &mut BTreeMap<(Device, Hour), Traffic>, tally: &mut Tally) {
         traffic.retain(|_, traffic| traffic.bytes > 0);
@@ -127,15 +135,18 @@ impl DeviceForecaster {
         for ((device, _), part) in traffic.iter().filter(|((device, _), _)| !self.history.holds(device)) {
             newcomers.entry(device.clone()).or_default().add(*part);
         }
-        // Senders and heavy devices come first, so that a scan cannot take the last places.
+        // Senders and heavy devices come first, and half of the places are for senders alone. So a scan, whose
+        // targets never answer, cannot keep a new device out.
         let mut ranked: Vec<_> = newcomers.into_iter().collect();
         ranked.sort_by_key(|(_, total)| std::cmp::Reverse((total.sent, total.bytes)));
-        let room = self.settings.max_tracked.saturating_sub(self.history.len());
+        let room = |sent| {
+            self.settings.max_tracked.div_ceil(if sent { 1 } else { 2 }).saturating_sub(self.history.len())
+        };
         let mut refused = BTreeSet::new();
         for (place, (device, total)) in ranked.into_iter().enumerate() {
             if self.settings.only_senders && !total.sent {
                 tally.add(Counter::NeverSentBytes, total.bytes);
-            } else if place >= room {
+            } else if place >= room(total.sent) {
                 tally.add(Counter::OverDeviceLimitBytes, total.bytes);
             } else {
                 continue;

@@ -16,6 +16,7 @@ use super::{ClosedHour, Traffic};
 use crate::device::Device;
 use crate::exporters::Rules;
 use crate::partial::Share;
+use crate::tally::Counter;
 
 /// One key in this many has to be found. An edge router whose traffic is spread over four cores still passes.
 const SERIES_ONE_IN: u32 = 5;
@@ -35,6 +36,14 @@ impl Reports {
     pub fn add(&mut self, device: Device, exporter: Address, share: Share) {
         self.sample(exporter, (share.lowest_key, device.clone()));
         self.shares.entry((device, exporter)).and_modify(|known| known.merge(share)).or_insert(share);
+    }
+
+    pub fn len(&self) -> usize {
+        self.shares.len()
+    }
+
+    pub fn holds(&self, device: &Device) -> bool {
+        self.of(device).next().is_some()
     }
 
     fn sample(&mut self, exporter: Address, key: (u64, Device)) {
@@ -132,6 +141,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn forget(&mut self, device: &Device) {
+        for exporter in Vec::from_iter(self.reports.of(device).map(|(exporter, _)| exporter)) {
+            self.reports.shares.remove(&(device.clone(), exporter));
+        }
+        self.removed.remove(device);
+    }
+
     /// Enters new reports for `hour`, and adds to `closed` what they add to each device's volume.
     pub fn enter(&mut self, hour: Hour, new: Reports, rules: &mut Rules, closed: &mut ClosedHour) {
         let mut incoming = BTreeMap::<Device, Traffic>::new();
@@ -159,7 +175,7 @@ impl Ledger {
                 let removed = self.removed.entry(device.clone()).or_default();
                 let more = duplicates.saturating_sub(*removed).min(traffic.bytes);
                 (*removed, traffic.bytes) = (*removed + more, traffic.bytes - more);
-                closed.duplicate_bytes = closed.duplicate_bytes.saturating_add(more);
+                closed.left_out.add(Counter::DuplicateBytes, more);
             }
             closed.traffic.insert((device, hour), traffic);
         }

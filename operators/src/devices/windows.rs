@@ -6,19 +6,25 @@ use flowseer_schemas::Hour;
 use flowseer_schemas::stored::{self, Changes, State, Tracked};
 use serde::{Deserialize, Serialize};
 
-use super::ClosedHour;
 use super::overlap::{Ledger, Reports};
+use super::{ClosedHour, DeviceForecaster, DeviceOutput};
 use crate::Result;
 use crate::exporters::Rules;
 use crate::frontier::Frontier;
 use crate::partial::{DeviceSum, Partial};
 use crate::settings::{Settings, seconds};
+use crate::tally::Counter;
+
+/// An open hour always has room for this many sums, however low `devices.max_tracked` is.
+const MIN_OPEN_SUMS: usize = 500_000;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Open {
     has_records: bool,
     /// For the hour itself, and for earlier ones that it revises.
     reports: BTreeMap<Hour, Reports>,
+    too_old_bytes: u64,
+    over_limit_bytes: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -30,6 +36,7 @@ struct Position {
 pub struct HourWindows {
     grace_seconds: i64,
     revision_hours: i64,
+    max_open_sums: usize,
     rules: Rules,
     position: Position,
     open: Tracked<Hour, Open>,
@@ -42,6 +49,7 @@ impl HourWindows {
         Self {
             grace_seconds: seconds(settings.devices.grace),
             revision_hours: settings.devices.revision_hours.into(),
+            max_open_sums: MIN_OPEN_SUMS.max(2 * settings.devices.max_tracked),
             rules: Rules::new(&settings.exporters),
             position: Position::default(),
             open: Tracked::default(),
@@ -49,28 +57,62 @@ impl HourWindows {
         }
     }
 
-    pub fn accept(&mut self, partial: Partial<DeviceSum>) {
+    pub fn accept(&mut self, partial: Partial<DeviceSum>, forecaster: &DeviceForecaster) {
         for DeviceSum { close, hour, device, exporter, share } in partial.rows {
             // Only a partition that was idle or is new can be behind the lane.
             let close = self.position.next.map_or(close, |next| next.max(close));
             let open = self.open.get_or_default(close);
             open.has_records |= hour == close;
-            if let Some(device) = device {
+            let Some(device) = device else { continue };
+            if hour < close - self.revision_hours {
+                open.too_old_bytes = open.too_old_bytes.saturating_add(share.bytes);
+                continue;
+            }
+            // A scan fills only the first part of the table. The rest is for senders, and then for known devices.
+            let fullness = open.reports.values().map(Reports::len).sum::<usize>() / self.max_open_sums;
+            let is_known =
+                || forecaster.knows(&device) || open.reports.values().any(|reports| reports.holds(&device));
+            if fullness < 1 || (fullness < 2 && share.sent) || (fullness < 4 && is_known()) {
                 open.reports.entry(hour).or_default().add(device, exporter, share);
+            } else {
+                open.over_limit_bytes = open.over_limit_bytes.saturating_add(share.bytes);
             }
         }
         self.position.frontier.accept(&partial.report);
     }
 
-    /// The next hour, if its time has come.
-    pub fn close_next(&mut self) -> Option<ClosedHour> {
-        let first_open = (self.position.frontier.passed()? - self.grace_seconds).hour();
-        self.next().filter(|&hour| hour < first_open).map(|hour| self.close(hour))
+    /// Partial sums were deleted unread.
+    pub fn lose(&mut self) {
+        self.position.frontier.lose();
     }
 
-    /// For the end of the input: the next hour, as long as any holds data.
-    pub fn drain_next(&mut self) -> Option<ClosedHour> {
-        self.next().filter(|_| !self.open.is_empty()).map(|hour| self.close(hour))
+    /// Closes the next hour, if its time has come.
+    pub fn close_next(&mut self, forecaster: &mut DeviceForecaster) -> Result<Option<DeviceOutput>> {
+        let first_open = self.position.frontier.passed().map(|passed| (passed - self.grace_seconds).hour());
+        self.next()
+            .filter(|&hour| Some(hour) < first_open)
+            .map(|hour| self.forecast(hour, forecaster))
+            .transpose()
+    }
+
+    /// For the end of the input: closes the next hour, as long as its time has come or any holds data.
+    pub fn drain_next(&mut self, forecaster: &mut DeviceForecaster) -> Result<Option<DeviceOutput>> {
+        match self.next().filter(|_| !self.open.is_empty()) {
+            Some(hour) => self.forecast(hour, forecaster).map(Some),
+            None => self.close_next(forecaster),
+        }
+    }
+
+    fn forecast(&mut self, hour: Hour, forecaster: &mut DeviceForecaster) -> Result<DeviceOutput> {
+        let closed = self.close(hour);
+        let newcomers: Vec<_> =
+            closed.traffic.keys().filter(|(device, _)| !forecaster.knows(device)).cloned().collect();
+        let output = forecaster.close(closed)?;
+        // A device that was not admitted takes no room here either.
+        for (device, of) in newcomers.iter().filter(|(device, _)| !forecaster.knows(device)) {
+            self.ledgers.get_mut(of).into_iter().for_each(|ledger| ledger.forget(device));
+        }
+        Ok(output)
     }
 
     fn next(&self) -> Option<Hour> {
@@ -95,6 +137,8 @@ impl HourWindows {
         self.position.next = Some(hour + 1);
 
         let mut closed = ClosedHour { hour, observed, ..ClosedHour::default() };
+        closed.left_out.add(Counter::TooOldBytes, open.too_old_bytes);
+        closed.left_out.add(Counter::OverDeviceLimitBytes, open.over_limit_bytes);
         for (of, reports) in open.reports {
             self.ledgers.get_or_default(of).enter(of, reports, &mut self.rules, &mut closed);
         }

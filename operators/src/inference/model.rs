@@ -28,10 +28,14 @@ pub struct RateOutput {
     pub high: Vec<f64>,
 }
 
+pub type Stopwatch = Box<dyn Fn() -> Box<dyn std::any::Any> + Send>;
+
 pub struct Model {
     pub card: Card,
     pub name: Arc<str>,
     pub placement: Placement,
+    /// Called before each batch. What it returns is dropped after it, so a driver with a clock can time that.
+    pub stopwatch: Option<Stopwatch>,
     session: Session,
 }
 
@@ -45,7 +49,7 @@ impl Model {
         let json = json.ok_or_else(|| refused(format!("it has no `{}` metadata", contract::METADATA_KEY)))?;
         let card = Card::parse(&json, task).map_err(|mismatch| refused(mismatch.0))?;
         check_tensors(&session, &card).map_err(refused)?;
-        let mut model = Self { name: card.name.as_str().into(), card, placement, session };
+        let mut model = Self { name: card.name.as_str().into(), card, placement, stopwatch: None, session };
         model.try_out().map_err(refused)?;
         Ok(model)
     }
@@ -127,6 +131,7 @@ impl Model {
         wanted: [Tensor; N],
     ) -> Result<[Vec<T>; N], String> {
         inputs.retain(|(name, _)| self.session.inputs().iter().any(|input| input.name() == *name));
+        let _running = self.stopwatch.as_ref().map(|start| start());
         let outputs = self.session.run(inputs).map_err(|error| error.to_string())?;
         let mut results = [const { Vec::new() }; N];
         for (result, Tensor { name, .. }) in results.iter_mut().zip(wanted) {

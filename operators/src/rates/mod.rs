@@ -7,6 +7,7 @@ mod windows;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flowseer_schemas::Second;
 use flowseer_schemas::messages::{Gap, Rate, RateForecast};
 
 use self::series::{Counts, Series};
@@ -30,12 +31,14 @@ pub struct RateForecaster {
     settings: RateSettings,
     model: Model,
     series: BTreeMap<Arc<str>, Series>,
+    /// Streams that are stored and no longer in the settings.
+    retired: Vec<Arc<str>>,
 }
 
 impl RateForecaster {
     pub fn new(settings: &RateSettings, model: Model) -> Result<Self> {
         model.require_steps("rates.steps", settings.steps)?;
-        Ok(Self { settings: settings.clone(), model, series: BTreeMap::new() })
+        Ok(Self { settings: settings.clone(), model, series: BTreeMap::new(), retired: Vec::new() })
     }
 
     /// Takes closed seconds in order of time. A second that a stream skips is a gap.
@@ -67,7 +70,13 @@ impl RateForecaster {
         Ok(output)
     }
 
+    /// The end of the last second that was observed.
+    pub fn origin(&self) -> Option<Second> {
+        self.series.values().map(Series::end).max()
+    }
+
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        self.retired.drain(..).for_each(|stream| changes.remove(format!("stream/{stream}")));
         for (stream, series) in &self.series {
             changes.put(format!("stream/{stream}"), &(stream, series.counts()))?;
         }
@@ -76,9 +85,13 @@ impl RateForecaster {
 
     /// Only counts are stored. The recent errors come from running the model over them again.
     pub fn restore(&mut self, state: &State) -> Result<()> {
-        self.series.clear();
+        (self.series, self.retired) = Default::default();
         for entry in stored::all(state, "stream/") {
             let (stream, Counts { start, flows }): (Arc<str>, Counts) = entry?;
+            if !self.settings.streams.contains_key(&*stream) {
+                self.retired.push(stream);
+                continue;
+            }
             let mut series = Series::new(stream.clone(), start, &self.settings);
             series.extend(flows.into_iter(), &mut self.model, &mut Vec::new())?;
             self.series.insert(stream, series);

@@ -49,6 +49,11 @@ impl SecondWindows {
         self.open.frontier.accept(&partial.report);
     }
 
+    /// Partial counts were deleted unread.
+    pub fn lose(&mut self) {
+        self.open.frontier.lose();
+    }
+
     /// The observed ones among the next seconds whose time has come.
     pub fn close_next(&mut self, tally: &mut Tally) -> Option<Vec<Rate>> {
         self.close_before(self.open.frontier.passed()? - self.grace_seconds, tally)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use flowseer_operators::devices::{ClosedHour, DeviceForecaster};
+use flowseer_operators::devices::{DeviceForecaster, DeviceOutput};
 use flowseer_operators::rates::RateForecaster;
 use flowseer_operators::scoring::{DeviceScorer, DeviceScores, RateScorer, SettledHour, StreamScores};
 use flowseer_operators::settings::Settings;
@@ -16,7 +16,7 @@ use super::folder::Folder;
 use super::parquet::{self, TableWriter};
 
 pub struct DeviceLane {
-    forecaster: DeviceForecaster,
+    pub forecaster: DeviceForecaster,
     scorer: DeviceScorer,
     volumes: TableWriter,
     revisions: TableWriter,
@@ -44,8 +44,7 @@ impl DeviceLane {
         })
     }
 
-    pub fn close(&mut self, closed: ClosedHour, folder: &mut Folder) -> Result<()> {
-        let output = self.forecaster.close(closed)?;
+    pub fn write(&mut self, output: DeviceOutput, folder: &mut Folder) -> Result<()> {
         folder.observed.tally.merge(&output.tally);
         folder.gaps.write(output.gap.as_slice(), parquet::gaps)?;
         let revisions: Vec<_> =

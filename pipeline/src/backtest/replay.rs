@@ -76,9 +76,10 @@ impl Backtest {
             .into_iter()
             .try_for_each(|set| self.folder.set_aside(Counter::UndecodableMessages, set.into()))?;
         if let Some(lane) = &mut self.devices {
-            hours.accept(Partial { rows: sums, report: report.clone() });
-            while let Some(closed) = hours.close_next().or_else(|| at_end.then(|| hours.drain_next())?) {
-                lane.close(closed, &mut self.folder)?;
+            hours.accept(Partial { rows: sums, report: report.clone() }, &lane.forecaster);
+            let next = if at_end { HourWindows::drain_next } else { HourWindows::close_next };
+            while let Some(output) = next(hours, &mut lane.forecaster)? {
+                lane.write(output, &mut self.folder)?;
             }
         }
         if let Some(lane) = &mut self.rates {
@@ -109,7 +110,8 @@ impl Backtest {
                     .add(Traffic { bytes: value, sent: true });
                 progress.inc(1);
             }
-            lane.close(closed, folder)?;
+            let output = lane.forecaster.close(closed)?;
+            lane.write(output, folder)?;
             next = Some(hour + 1);
         }
         Ok(())

@@ -19,17 +19,17 @@ use tracing::{info, warn};
 
 use self::buffer::Buffer;
 use self::socket::{Buffers, Socket, WANTED_BUFFER_BYTES};
-use crate::clock::{self, Shutdown};
+use crate::clock;
 use crate::config::Config;
 use crate::kafka::Cluster;
-use crate::kafka::flows::FlowsWriter;
+use crate::kafka::flows::{FlowsWriter, METADATA_INTERVAL};
 use crate::kafka::producer::Mode;
 use crate::observed::Observed;
+use crate::service::metrics::METRICS;
 use crate::service::{Service, Task};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 const POLL_TIMEOUT: Duration = Duration::from_millis(20);
-const METADATA_INTERVAL: Duration = Duration::from_secs(2);
 /// At the end, how long it waits for Kafka to take the next message.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(20);
 /// Kernel drops are a gap if the collector stood still for this long. Otherwise they are only counted.
@@ -90,7 +90,7 @@ struct Collector<'a> {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (service, settings) = (Service::new(Shutdown::on_signals()?), &config.collect);
+    let (service, settings) = (Service::start(&config.metrics)?, &config.collect);
     let mode = Mode::Collector { buffer_megabytes: settings.buffer_megabytes };
     let buffer = Buffer::new(FlowsWriter::with_mode(&Cluster::connect(&config.kafka)?, mode)?);
     let receivers =
@@ -201,6 +201,9 @@ impl Collector<'_> {
             }
             self.buffer.vouch(&self.name, vouched, to)?;
             vouched = vouched.max(to);
+            // It is ready while Kafka is away too, since what is not sent to it is lost.
+            self.service.health.report("collect", true);
+            METRICS.buffered_messages.with_label_values::<&str>(&[]).set(self.buffer.queued().into());
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Writes the messages of the flows topic.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use flowseer_decoding::datagram::Datagram;
@@ -20,6 +21,7 @@ use super::{Cluster, REQUEST_TIMEOUT};
 
 /// How many messages at the end of each partition are searched for the newest receive time.
 const TAIL_MESSAGES: i64 = 1_000;
+pub const METADATA_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn datagram_message(topic: Topic, datagram: Datagram<'_>) -> Outgoing {
     Outgoing {
@@ -51,6 +53,8 @@ pub struct FlowsWriter {
     cluster: Cluster,
     topic: String,
     partitions: AtomicU32,
+    /// When they were last counted, unless the caller sees to that.
+    counted: Option<Mutex<Instant>>,
     pub sender: Sender,
 }
 
@@ -62,7 +66,13 @@ impl FlowsWriter {
     pub fn with_mode(cluster: &Cluster, mode: Mode<'_>) -> Result<Self> {
         cluster.create_topics(&[Topic::Flows])?;
         let (topic, sender) = (cluster.config.topic(Topic::Flows), Sender::new(cluster, mode)?);
-        let writer = Self { cluster: cluster.clone(), topic, partitions: AtomicU32::new(0), sender };
+        let writer = Self {
+            cluster: cluster.clone(),
+            topic,
+            partitions: AtomicU32::new(0),
+            counted: matches!(mode, Mode::History).then(|| Mutex::new(Instant::now())),
+            sender,
+        };
         writer.count_partitions(REQUEST_TIMEOUT)?;
         Ok(writer)
     }
@@ -82,7 +92,7 @@ impl FlowsWriter {
     pub fn refuse_old_history(&self, first: Millis, first_values: &[Vec<u8>]) -> Result<()> {
         let (mut newest, mut repeated, mut reader) =
             (None, false, FlowsReader::new(&FlowSettings::default())?);
-        self.cluster.read_tails(&self.topic, TAIL_MESSAGES, |message| {
+        self.cluster.read_tails("produce", &self.topic, TAIL_MESSAGES, |message| {
             if let Some(time) = reader.read(message).ok().and_then(newest_time) {
                 newest = newest.max(Some(time));
                 repeated |=
@@ -109,6 +119,14 @@ impl FlowsWriter {
     }
 
     pub fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
+        if let Some(mut counted) =
+            self.counted.as_ref().map(|counted| counted.lock().unwrap_or_else(PoisonError::into_inner))
+            && counted.elapsed() > METADATA_INTERVAL
+        {
+            // If Kafka is away for long, the deliveries say so.
+            let _ = self.count_partitions(METADATA_INTERVAL);
+            *counted = Instant::now();
+        }
         let messages = heartbeat_messages(Topic::Flows, self.partitions.load(Ordering::Relaxed), heartbeat)?;
         messages.into_iter().try_for_each(|message| self.send(message))
     }

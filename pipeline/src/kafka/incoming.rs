@@ -166,7 +166,7 @@ impl Cluster {
         let (topic, mut waiting) = (self.config.topic(Topic::Flows), false);
         while !shutdown.requested() {
             let mut looks = BTreeMap::<Look, u64>::new();
-            self.read_tails(&topic, SAMPLED_MESSAGES, |message| {
+            self.read_tails("aggregate", &topic, SAMPLED_MESSAGES, |message| {
                 let is_ours = header(message, HEARTBEAT_HEADER).or(header(message, RECORDS_HEADER)).is_some();
                 let look = if is_ours {
                     Look::Readable(Format::Raw)

@@ -1,21 +1,24 @@
 //! Kafka clients with the settings that the promises depend on.
 
+mod connect;
+mod failure;
 pub mod flows;
 pub mod incoming;
 pub mod producer;
-pub mod state;
+mod state;
 mod topics;
 pub mod worker;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
+use self::failure::Failure;
 use crate::config::KafkaConfig;
 
 /// How long one request to the cluster may take, retries included.
@@ -24,74 +27,72 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Cluster {
     pub config: KafkaConfig,
+    /// With secrets, so this type has no `Debug`.
+    properties: BTreeMap<String, String>,
     brokers: usize,
 }
 
 impl Cluster {
-    pub fn connect(config: &KafkaConfig) -> Result<Self> {
-        let mut cluster = Self { config: config.clone(), brokers: 0 };
-        let probe: BaseConsumer = cluster.client().create()?;
-        let metadata = probe.fetch_metadata(None, config.connect_timeout).map_err(|error| {
-            let cause = error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
-            anyhow!("cannot reach Kafka at {} (setting `kafka.brokers`): {cause}", config.brokers)
-        })?;
-        cluster.brokers = metadata.brokers().len();
-        Ok(cluster)
-    }
-
-    fn client(&self) -> ClientConfig {
-        let mut client = ClientConfig::new();
-        client
-            .set("bootstrap.servers", &self.config.brokers)
-            .set("client.id", "flowseer")
+    /// The user's settings come last. Those that the promises rest on have been refused among them.
+    fn client(&self, own: &[(&str, &str)]) -> ClientConfig {
+        let common = [
+            ("bootstrap.servers", &*self.config.brokers),
+            ("client.id", "flowseer"),
             // A topic that the broker made up would have neither our compaction nor our retention.
-            .set("allow.auto.create.topics", "false");
-        client
+            ("allow.auto.create.topics", "false"),
+            // The default lets ten seconds pass before a broker is found to be back.
+            ("reconnect.backoff.max.ms", "1000"),
+        ];
+        let own = common.iter().chain(own).map(|&(key, value)| (key.to_owned(), value.to_owned()));
+        own.chain(self.properties.clone()).collect()
     }
 
-    fn consumer(&self, group: &str) -> ClientConfig {
-        let mut consumer = self.client();
-        consumer
-            .set("group.id", format!("{}.{group}", self.config.prefix))
-            .set("isolation.level", "read_committed")
-            .set("enable.auto.commit", "false")
-            .set("auto.offset.reset", "earliest")
+    fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
+        let common = [
+            ("group.id", &*format!("{}.{group}", self.config.prefix)),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("auto.offset.reset", "earliest"),
             // The default of a second stalls a replay whenever the prefetch queue has been full.
-            .set("fetch.queue.backoff.ms", "10")
-            .set("fetch.wait.max.ms", "100");
-        consumer
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.wait.max.ms", "100"),
+        ];
+        self.client(&[&common[..], own].concat())
     }
 
     /// Reads the last so many messages of every partition.
     fn read_tails(
         &self,
+        group: &str,
         topic: &str,
         messages: i64,
         mut visit: impl FnMut(&BorrowedMessage<'_>),
     ) -> Result<()> {
         let partitions = topics::partition_count(
-            self.client().create::<BaseConsumer>()?.client(),
+            self.client(&[]).create::<BaseConsumer>()?.client(),
             topic,
             REQUEST_TIMEOUT,
         )?;
         let tails: Vec<_> =
             (0..partitions as i32).map(|partition| (partition, Offset::OffsetTail(messages))).collect();
         // A busy partition may never be read to its end.
-        self.read_to_end(topic, &tails, 2 * messages, |message| {
+        self.read_to_end(group, topic, &tails, 2 * messages, |message| {
             visit(message);
             Ok(())
         })
     }
 
-    /// Reads partitions from the given offsets to their ends, outside any group.
+    /// Reads partitions from the given offsets to their ends. The client needs a group's name, and does not join it.
     fn read_to_end(
         &self,
+        group: &str,
         topic: &str,
         from: &[(i32, Offset)],
         most_per_partition: i64,
         mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
     ) -> Result<()> {
-        let reader: BaseConsumer = self.consumer("reader").set("enable.partition.eof", "true").create()?;
+        let own = [("enable.partition.eof", "true"), ("max.partition.fetch.bytes", "16777216")];
+        let reader = Closing::new(self.consumer(group, &own).create::<BaseConsumer>()?);
         reader.assign(&offset_list(topic, from.iter().copied())?)?;
         let mut unfinished: BTreeMap<i32, i64> =
             from.iter().map(|&(partition, _)| (partition, most_per_partition)).collect();
@@ -107,12 +108,13 @@ impl Cluster {
                     last_heard = Instant::now();
                 }
                 Some(Err(KafkaError::PartitionEOF(done))) => drop(unfinished.remove(&done)),
-                Some(Err(error)) if is_permanent(&error) => return Err(error.into()),
+                Some(Err(error)) if Failure::of_kafka(&error) == Failure::Permanent => {
+                    return Err(error.into());
+                }
                 _ if last_heard.elapsed() > REQUEST_TIMEOUT => return Err(timed_out().into()),
                 _ => {}
             }
         }
-        close(reader);
         Ok(())
     }
 }
@@ -129,31 +131,27 @@ fn timed_out() -> KafkaError {
     KafkaError::Global(RDKafkaErrorCode::OperationTimedOut)
 }
 
-/// Whether trying again cannot help.
-fn is_permanent(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::*;
-    let code = match error {
-        KafkaError::Transaction(error) => Some(error.code()),
-        other => other.rdkafka_error_code(),
-    };
-    code.is_none_or(|code| {
-        matches!(
-            code,
-            TopicAuthorizationFailed
-                | GroupAuthorizationFailed
-                | ClusterAuthorizationFailed
-                | TransactionalIdAuthorizationFailed
-                | InvalidTransactionTimeout
-                | InvalidSessionTimeout
-                | MessageSizeTooLarge
-                | UnsupportedFeature
-        )
-    })
+/// Dropping a consumer waits for the broker, for ever if that is gone. Dropping this waits a few seconds at most.
+struct Closing<C: Send + 'static>(Option<C>);
+
+impl<C: Send> Closing<C> {
+    fn new(consumer: C) -> Self {
+        Self(Some(consumer))
+    }
 }
 
-/// Dropping a consumer waits for the broker, for ever if that is gone. This waits a few seconds at most.
-fn close(consumer: impl Send + 'static) {
-    let (closed, wait) = std::sync::mpsc::channel::<()>();
-    std::thread::spawn(move || drop((consumer, closed)));
-    let _ = wait.recv_timeout(Duration::from_secs(3));
+impl<C: Send> std::ops::Deref for Closing<C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        self.0.as_ref().expect("it is there until dropped")
+    }
+}
+
+impl<C: Send> Drop for Closing<C> {
+    fn drop(&mut self) {
+        let (consumer, (closed, wait)) = (self.0.take(), std::sync::mpsc::channel::<()>());
+        std::thread::spawn(move || drop((consumer, closed)));
+        let _ = wait.recv_timeout(Duration::from_secs(3));
+    }
 }

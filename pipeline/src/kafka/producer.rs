@@ -11,9 +11,6 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 
 use super::Cluster;
 
-/// How long a dead worker's open transaction can hold back readers, if no successor ends it sooner.
-const TRANSACTION_TIMEOUT_MS: &str = "20000";
-
 pub type Record<'a> = BaseRecord<'a, [u8], [u8]>;
 
 pub struct Outgoing {
@@ -41,6 +38,7 @@ pub fn headers(pairs: &[(&str, &str)]) -> Option<OwnedHeaders> {
 pub enum Mode<'a> {
     Transactional {
         id: &'a str,
+        is_lane: bool,
     },
     History,
     /// It never waits and never gives up on a message. A full queue is an error for the caller.
@@ -73,27 +71,30 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(cluster: &Cluster, mode: Mode<'_>) -> KafkaResult<Self> {
-        let mut config = cluster.client();
-        config
-            .set("enable.idempotence", "true")
-            .set("partitioner", "murmur2_random")
-            .set("compression.type", "lz4")
-            .set("queue.buffering.max.kbytes", "65536")
-            .set("delivery.report.only.error", "true");
-        match mode {
-            Mode::Transactional { id } => {
-                config.set("transactional.id", id).set("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS)
-            }
+        let common = [
+            ("enable.idempotence", "true"),
+            ("partitioner", "murmur2_random"),
+            ("compression.type", "lz4"),
+            ("queue.buffering.max.kbytes", "65536"),
+            ("delivery.report.only.error", "true"),
+        ];
+        let with = |own: &[(&str, &str)]| cluster.client(&[&common[..], own].concat());
+        let config = match mode {
+            // The time-out is how long a dead worker can hold back readers, if no successor ends its transaction
+            // sooner. A lane needs longer to publish a large network's hour.
+            Mode::Transactional { id, is_lane } => with(&[
+                ("transactional.id", id),
+                ("transaction.timeout.ms", if is_lane { "120000" } else { "20000" }),
+                ("message.timeout.ms", "20000"),
+            ]),
             // A message given up on must not be followed by later ones, or history would have a hole.
-            Mode::History => {
-                config.set("message.timeout.ms", "60000").set("enable.gapless.guarantee", "true")
-            }
+            Mode::History => with(&[("message.timeout.ms", "60000"), ("enable.gapless.guarantee", "true")]),
             // A message takes about 500 bytes beside its value, so small ones are limited by their number.
-            Mode::Collector { buffer_megabytes } => config
-                .set("message.timeout.ms", "0")
-                .set("queue.buffering.max.kbytes", (buffer_megabytes * 1_024).to_string())
-                .set("queue.buffering.max.messages", (buffer_megabytes * 2_048).to_string())
-                .set("reconnect.backoff.max.ms", "1000"),
+            Mode::Collector { buffer_megabytes } => with(&[
+                ("message.timeout.ms", "0"),
+                ("queue.buffering.max.kbytes", &(buffer_megabytes * 1_024).to_string()),
+                ("queue.buffering.max.messages", &(buffer_megabytes * 2_048).to_string()),
+            ]),
         };
         let waits_for_room = !matches!(mode, Mode::Collector { .. });
         Ok(Self { producer: config.create_with_context(Deliveries::default())?, waits_for_room })

@@ -13,7 +13,7 @@ use super::producer::{Record, Sender};
 use super::{Cluster, REQUEST_TIMEOUT, timed_out};
 
 const CHUNK_BYTES: usize = 512 * 1024;
-/// Longer than a transaction can stay open, with the broker's delay in noticing.
+/// Longer than another worker's transaction can stay open, with the broker's delay in noticing.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub struct StateTopic {
@@ -23,10 +23,10 @@ pub struct StateTopic {
 }
 
 impl StateTopic {
-    pub fn load(cluster: &Cluster, name: String) -> Result<(Self, State)> {
+    pub fn load(cluster: &Cluster, group: &str, name: String) -> Result<(Self, State)> {
         wait_for_open_transactions(cluster, &name)?;
         let mut pieces = BTreeMap::<(String, usize), Vec<u8>>::new();
-        cluster.read_to_end(&name, &[(0, Offset::Beginning)], i64::MAX, |message| {
+        cluster.read_to_end(group, &name, &[(0, Offset::Beginning)], i64::MAX, |message| {
             let key = message.key().and_then(|key| str::from_utf8(key).ok()?.rsplit_once('#'));
             let key = key.and_then(|(entry, index)| Some((entry.to_owned(), index.parse().ok()?)));
             let key = key.with_context(|| {
@@ -67,7 +67,7 @@ impl StateTopic {
 
 /// A reader stops at the oldest open transaction, and would miss what was committed behind it.
 fn wait_for_open_transactions(cluster: &Cluster, topic: &str) -> KafkaResult<()> {
-    let client = |isolation| cluster.client().set("isolation.level", isolation).create::<BaseConsumer>();
+    let client = |isolation| cluster.client(&[("isolation.level", isolation)]).create::<BaseConsumer>();
     let (_, written) = client("read_uncommitted")?.fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?;
     let (stable, started) = (client("read_committed")?, Instant::now());
     while stable.fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?.1 < written {

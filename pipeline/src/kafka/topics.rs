@@ -1,18 +1,21 @@
-//! Creates the topics that are missing, each with the clean-up that its content needs.
+//! Creates the topics that are missing, each with the clean-up that its content needs, and checks the others.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use flowseer_schemas::topics::Topic;
+use futures::executor::block_on;
 use rdkafka::ClientContext;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::Client;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{Cluster, REQUEST_TIMEOUT};
 
 const MAX_DEFAULT_REPLICAS: usize = 3;
+
+type Admin = AdminClient<DefaultClientContext>;
 
 pub fn partition_count(
     client: &Client<impl ClientContext>,
@@ -36,69 +39,107 @@ fn needs_one_partition(topic: Topic) -> bool {
     is_state(topic) || matches!(topic, Topic::DeviceSums | Topic::RateCounts)
 }
 
+fn options() -> AdminOptions {
+    AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT)).request_timeout(Some(2 * REQUEST_TIMEOUT))
+}
+
 impl Cluster {
     pub fn create_topics(&self, topics: &[Topic]) -> Result<()> {
-        let admin: AdminClient<_> = self.client().create()?;
-        let missing = |error: &KafkaError| {
-            error.rdkafka_error_code() == Some(RDKafkaErrorCode::UnknownTopicOrPartition)
-        };
+        let (admin, mut refused): (Admin, _) = (self.client(&[]).create()?, Vec::new());
         for &topic in topics {
             let name = self.config.topic(topic);
             let mut found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
-            if found.as_ref().is_err_and(missing) {
+            if found == Err(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition)) {
                 ensure!(
                     topic != Topic::Flows || self.config.flows_topic.is_none(),
                     "the topic {name} (setting `kafka.flows_topic`) does not exist"
                 );
-                self.create(&admin, topic, &name)?;
+                if let Err(needed) = self.create(&admin, topic, &name)? {
+                    refused.push(needed);
+                    continue;
+                }
                 // Brokers learn of a new topic a moment after the controller has made it.
                 let created = Instant::now();
                 while found.is_err() && created.elapsed() < REQUEST_TIMEOUT {
                     std::thread::sleep(Duration::from_millis(20));
                     found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
                 }
+            } else if found.is_ok() && is_state(topic) {
+                require_compaction(&admin, &name)?;
             }
             match found {
                 Ok(partitions @ 2..) if needs_one_partition(topic) => {
                     bail!("the topic {name} must have 1 partition, not {partitions}")
                 }
                 Ok(_) => {}
-                Err(error) => bail!("cannot use the topic {name}: {error}"),
+                Err(error) => {
+                    return Err(anyhow::Error::from(error).context(format!("cannot use the topic {name}")));
+                }
             }
         }
+        ensure!(
+            refused.is_empty(),
+            "Kafka refused to create these topics; have them created:\n{}",
+            refused.join("\n")
+        );
         Ok(())
     }
 
-    fn create(&self, admin: &AdminClient<impl ClientContext>, topic: Topic, name: &str) -> Result<()> {
-        let partitions =
-            if matches!(topic, Topic::Flows | Topic::Relayed | Topic::Volumes | Topic::DeviceForecasts) {
-                self.config.partitions
-            } else {
-                1
-            };
+    /// The inner error has the options with which kafka-topics.sh would create the topic.
+    fn create(&self, admin: &Admin, topic: Topic, name: &str) -> Result<Result<(), String>> {
+        let spread = matches!(topic, Topic::Flows | Topic::Relayed | Topic::Volumes | Topic::DeviceForecasts);
+        let partitions = if spread { self.config.partitions } else { 1 };
         let replicas = self.config.replicas.unwrap_or(self.brokers.min(MAX_DEFAULT_REPLICAS) as i32);
         let retention = self.config.retention.as_millis().to_string();
-        let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
-        // With one copy in sync, an acknowledged write would not survive that broker.
-        new = new.set("min.insync.replicas", if replicas >= 3 { "2" } else { "1" });
-        new = match topic {
-            // Only closed segments are compacted, and a starting worker reads all that is not.
-            _ if is_state(topic) => new
-                .set("cleanup.policy", "compact")
-                .set("segment.ms", "600000")
-                .set("segment.bytes", "67108864"),
-            Topic::DeviceForecasts => new
-                .set("cleanup.policy", "compact")
-                .set("segment.ms", "3600000")
-                .set("min.compaction.lag.ms", "3600000"),
-            _ => new.set("cleanup.policy", "delete").set("retention.ms", &retention),
+        let mut config = match topic {
+            // A starting worker reads all that is not compacted yet, and only closed segments are.
+            _ if is_state(topic) || topic == Topic::Counters => vec![
+                ("cleanup.policy", "compact"),
+                ("segment.ms", "600000"),
+                ("segment.bytes", "67108864"),
+                ("delete.retention.ms", "3600000"),
+            ],
+            Topic::DeviceForecasts => vec![
+                ("cleanup.policy", "compact"),
+                ("segment.ms", "3600000"),
+                ("min.compaction.lag.ms", "3600000"),
+            ],
+            _ => vec![("cleanup.policy", "delete"), ("retention.ms", &*retention)],
         };
-        let options = AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT));
-        match futures::executor::block_on(admin.create_topics([&new], &options))?.pop() {
+        // With one copy in sync, an acknowledged write would not survive that broker.
+        config.push(("min.insync.replicas", if replicas >= 3 { "2" } else { "1" }));
+        let new = NewTopic {
+            name,
+            num_partitions: partitions,
+            replication: TopicReplication::Fixed(replicas),
+            config,
+        };
+        match block_on(admin.create_topics([&new], &options()))?.pop() {
             Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
-            Some(Err((_, error))) => bail!("cannot create the topic {name}: {error}"),
+            Some(Err((_, cause))) => {
+                let config: String =
+                    new.config.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();
+                return Ok(Err(format!(
+                    "--topic {name} --partitions {partitions} --replication-factor {replicas}{config}  # {cause}"
+                )));
+            }
             _ => info!("created the topic {name}"),
         }
-        Ok(())
+        Ok(Ok(()))
     }
+}
+
+/// Retention would silently delete the entries that rarely change.
+fn require_compaction(admin: &Admin, name: &str) -> Result<()> {
+    let described = block_on(admin.describe_configs([&ResourceSpecifier::Topic(name)], &options()))?.pop();
+    match described.and_then(|found| found.ok()?.get("cleanup.policy")?.value.clone()) {
+        Some(policy) => ensure!(
+            policy == "compact",
+            "the topic {name} has cleanup.policy={policy}, which would delete state; set it to compact"
+        ),
+        None => warn!(
+            "cannot check that {name} has cleanup.policy=compact, which takes the right DescribeConfigs"
+        ),
+    }
+    Ok(())
 }

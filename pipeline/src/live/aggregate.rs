@@ -8,23 +8,23 @@ use flowseer_decoding::message::Format;
 use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
 use flowseer_operators::partial::{Partial, Report, StreamCounts};
 use flowseer_operators::settings::Settings;
+use flowseer_schemas::Second;
 use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
-use flowseer_schemas::{Hour, Second};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use serde::Serialize;
 
 use super::dead_letters::DeadLetters;
+use super::pace::{Pace, Standing};
 use crate::kafka::incoming::FlowsReader;
 use crate::kafka::producer::Outgoing;
 use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
 use crate::observed::Observed;
+use crate::service::metrics::METRICS;
 
 /// At under 90 bytes a row, a message stays below a broker's default limit.
 const ROWS_PER_MESSAGE: usize = 10_000;
-/// A partition this far ahead of the slowest is paused, since the lanes would have to hold its sums.
-const MAX_LEAD_SECONDS: i64 = 6 * Hour::SECONDS;
 const IDLE_REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 struct Watch {
@@ -32,7 +32,6 @@ struct Watch {
     quiet_at: Instant,
     reported: Option<Second>,
     idle: bool,
-    paused: bool,
 }
 
 pub struct AggregateRole {
@@ -41,6 +40,7 @@ pub struct AggregateRole {
     reader: FlowsReader,
     idle_after: Duration,
     partitions: BTreeMap<u32, Watch>,
+    pace: Pace,
     dead_letters: DeadLetters,
 }
 
@@ -56,23 +56,16 @@ impl AggregateRole {
             reader: FlowsReader::new(&settings.flows)?,
             idle_after,
             partitions: BTreeMap::new(),
+            pace: Pace::default(),
             dead_letters: DeadLetters::default(),
         })
     }
 
-    fn pause_leaders(&mut self, input: &Input<'_>) -> Result<()> {
-        let busy = self.partitions.iter().filter(|(_, watch)| !watch.idle);
-        let slowest = busy.filter_map(|(&partition, _)| self.aggregator.passed(partition)).min();
-        for (&partition, watch) in &mut self.partitions {
-            let lead =
-                self.aggregator.passed(partition).zip(slowest).map_or(0, |(own, slowest)| own - slowest);
-            // Resuming fetches anew, so it waits until there is room for more than a few messages.
-            let paused = lead > if watch.paused { MAX_LEAD_SECONDS / 2 } else { MAX_LEAD_SECONDS };
-            if std::mem::replace(&mut watch.paused, paused) != paused {
-                input.set_paused(partition, paused)?;
-            }
+    fn standing(&self, partition: u32) -> Standing {
+        match self.aggregator.passed(partition) {
+            _ if self.partitions.get(&partition).is_some_and(|watch| watch.idle) => Standing::Idle,
+            passed => passed.map_or(Standing::Unknown, Standing::At),
         }
-        Ok(())
     }
 }
 
@@ -89,15 +82,19 @@ impl Role for AggregateRole {
         }
     }
 
-    fn restore(&mut self, state: &State, partitions: &[u32]) -> Result<()> {
-        let watch = || Watch {
-            quiet_at: Instant::now() + self.idle_after,
-            reported: None,
-            idle: false,
-            paused: false,
-        };
-        self.partitions = partitions.iter().map(|&partition| (partition, watch())).collect();
-        Ok(self.aggregator.restore(state, partitions)?)
+    fn restore(&mut self, state: &State, owned: &[u32], partitions: u32) -> Result<()> {
+        let watch = || Watch { quiet_at: Instant::now() + self.idle_after, reported: None, idle: false };
+        self.pace = Pace::default();
+        self.partitions = owned.iter().map(|&partition| (partition, watch())).collect();
+        Ok(self.aggregator.restore(state, owned, partitions)?)
+    }
+
+    fn lose(&mut self, partition: u32) {
+        self.aggregator.lose(partition);
+    }
+
+    fn note(&self, partition: u32) -> String {
+        self.standing(partition).note()
     }
 
     fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
@@ -127,10 +124,13 @@ impl Role for AggregateRole {
             outbox.observed.merge(&Observed { tally, exporters });
             abandoned.into_iter().for_each(|set| outbox.set_aside(self.dead_letters.of_held_data(set)));
             if Instant::now() > watch.quiet_at {
-                report.idle = input.is_read_to_end(partition)?;
+                report.idle = input.is_read_to_end(partition);
                 (watch.quiet_at, watch.idle) = (Instant::now() + IDLE_REPORT_INTERVAL, report.idle);
             }
             let moved = std::mem::replace(&mut watch.reported, report.passed) != report.passed;
+            if let Some(passed) = report.passed.filter(|_| moved) {
+                METRICS.progress.with_label_values(&[partition.to_string()]).set(passed.0 as f64);
+            }
             let has_news = moved || report.idle || report.evidence != Default::default();
             if has_news || !sums.is_empty() {
                 send(
@@ -144,7 +144,9 @@ impl Role for AggregateRole {
                 send(Topic::RateCounts, pack_counts(counts), &report, outbox)?;
             }
         }
-        self.pause_leaders(input)?;
+        let standings =
+            self.partitions.keys().map(|&partition| (partition, self.standing(partition))).collect();
+        self.pace.keep(&standings, partitions, input)?;
         Ok(Work::Done)
     }
 

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 use crate::kafka::producer::Outgoing;
 use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
+use crate::service::metrics::METRICS;
 
 /// A backlog is committed in transactions of about this many messages; one hour is never divided.
 const MESSAGES_PER_TRANSACTION: usize = 20_000;
@@ -60,20 +61,30 @@ impl Role for DeviceRole {
         }
     }
 
-    fn restore(&mut self, state: &State, _: &[u32]) -> Result<()> {
+    fn restore(&mut self, state: &State, _: &[u32], _: u32) -> Result<()> {
         self.windows.restore(state)?;
-        Ok(self.forecaster.restore(state)?)
+        self.forecaster.restore(state)?;
+        self.forecaster
+            .origin()
+            .into_iter()
+            .for_each(|origin| METRICS.forecast_made("devices", origin.start()));
+        Ok(())
+    }
+
+    fn lose(&mut self, _: u32) {
+        self.windows.lose();
     }
 
     fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
-        self.windows.accept(partial(message)?);
+        self.windows.accept(partial(message)?, &self.forecaster);
         Ok(())
     }
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
         while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
-            let Some(closed) = self.windows.close_next() else { return Ok(Work::Done) };
-            let output = self.forecaster.close(closed)?;
+            let Some(output) = self.windows.close_next(&mut self.forecaster)? else { return Ok(Work::Done) };
+            METRICS.forecast_made("devices", output.origin.start());
+            METRICS.tracked_devices.with_label_values::<&str>(&[]).set(output.forecasts.len() as f64);
             publish(outbox, Topic::Volumes, &output.volumes, |volume| Some(&volume.device))?;
             publish(outbox, Topic::Thresholds, &output.thresholds, |_| None)?;
             publish(outbox, Topic::DeviceForecasts, &output.forecasts, |forecast| Some(&forecast.device))?;
@@ -116,9 +127,18 @@ impl Role for RateRole {
         }
     }
 
-    fn restore(&mut self, state: &State, _: &[u32]) -> Result<()> {
+    fn restore(&mut self, state: &State, _: &[u32], _: u32) -> Result<()> {
         self.windows.restore(state)?;
-        Ok(self.forecaster.restore(state)?)
+        self.forecaster.restore(state)?;
+        self.forecaster
+            .origin()
+            .into_iter()
+            .for_each(|origin| METRICS.forecast_made("rates", origin.start()));
+        Ok(())
+    }
+
+    fn lose(&mut self, _: u32) {
+        self.windows.lose();
     }
 
     fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
@@ -132,6 +152,11 @@ impl Role for RateRole {
                 return Ok(Work::Done);
             };
             let output = self.forecaster.observe(rates)?;
+            output
+                .forecasts
+                .last()
+                .into_iter()
+                .for_each(|newest| METRICS.forecast_made("rates", newest.origin.start()));
             publish(outbox, Topic::Rates, &output.rates, |rate| Some(&rate.stream))?;
             publish(outbox, Topic::RateForecasts, &output.forecasts, |forecast| Some(&forecast.stream))?;
             publish(outbox, Topic::Gaps, &output.gaps, |gap| gap.stream.as_deref())?;

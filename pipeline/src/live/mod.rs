@@ -3,6 +3,7 @@
 mod aggregate;
 mod dead_letters;
 mod lanes;
+mod pace;
 mod relay;
 
 use std::collections::BTreeSet;
@@ -14,10 +15,9 @@ use flowseer_schemas::topics::Topic;
 use self::aggregate::AggregateRole;
 use self::lanes::{DeviceRole, RateRole};
 use self::relay::RelayRole;
-use crate::clock::Shutdown;
 use crate::config::Config;
 use crate::kafka::Cluster;
-use crate::kafka::worker::{Role, Worker};
+use crate::kafka::worker::{Role, StoredSettings, Worker};
 use crate::models::Models;
 use crate::service::{Service, Task};
 
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (service, mut settings) = (Service::new(Shutdown::on_signals()?), config.settings());
+    let (service, mut settings) = (Service::start(&config.metrics)?, config.settings());
     // Mistakes in the settings and the models are told before a broker is needed.
     let mut roles = lanes(args, config)?;
     let aggregates = args.role.contains(&RoleName::Aggregate);
@@ -44,8 +44,11 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
 
     let cluster = Cluster::connect(&config.kafka)?;
     if aggregates {
-        cluster.create_topics(&[Topic::Flows])?;
-        settings.flows.format = cluster.check_format(settings.flows.format, &service.shutdown)?;
+        // A refusal comes again below, with all the other topics that are missing.
+        if config.kafka.flows_topic.is_some() || cluster.create_topics(&[Topic::Flows]).is_ok() {
+            cluster.create_topics(&[Topic::Flows])?;
+            settings.flows.format = cluster.check_format(settings.flows.format, &service.shutdown)?;
+        }
         if settings.flows.format == Some(Format::Akvorado) {
             ensure!(
                 config.kafka.flows_topic.is_some(),
@@ -55,14 +58,15 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         }
         roles.push(Box::new(AggregateRole::new(&settings, config.kafka.idle_after)?));
     }
-    let topics: BTreeSet<_> = roles
-        .iter()
-        .map(|role| role.wiring())
-        .flat_map(|wiring| [wiring.input, wiring.state].into_iter().chain(wiring.outputs.iter().copied()))
-        .collect();
+    let topics: BTreeSet<_> = roles.iter().flat_map(|role| role.wiring().topics()).collect();
     cluster.create_topics(&Vec::from_iter(topics))?;
 
-    let worker = &Worker { cluster: &cluster, service: &service };
+    roles.iter().for_each(|role| service.health.report(role.wiring().name, false));
+    let worker = &Worker {
+        cluster: &cluster,
+        service: &service,
+        settings: StoredSettings::new(&settings, config.kafka.settings_revision),
+    };
     let outcome = service.run(
         roles.into_iter().map(|mut role| Box::new(move || worker.run(role.as_mut())) as Task<'_>).collect(),
     );

@@ -4,7 +4,7 @@
 //! A message waits until every partition is past the second that its own was in. Waiting messages are not
 //! stored: the offsets stay behind them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -59,6 +59,8 @@ struct Position {
     /// The slot of each partition's last relayed message.
     slots: BTreeMap<u32, Option<Second>>,
     last_heartbeat: Option<Second>,
+    /// Partitions whose messages before the next one were deleted unread.
+    lost: BTreeSet<u32>,
 }
 
 pub struct RelayRole {
@@ -95,19 +97,19 @@ impl RelayRole {
     }
 
     /// Slots before this one are whole. A partition that is idle holds none back.
-    fn limit(&self, input: &Input<'_>) -> Result<Option<Second>> {
+    fn limit(&self, input: &Input<'_>) -> Option<Second> {
         let mut limit = Some(Second(i64::MAX));
         if self.sources.values().any(|source| source.bytes > MAX_BYTES) {
-            return Ok(limit);
+            return limit;
         }
         for (&partition, source) in &self.sources {
             if source.reached < limit
-                && !(source.heard.elapsed() > self.idle_after && input.is_read_to_end(partition)?)
+                && !(source.heard.elapsed() > self.idle_after && input.is_read_to_end(partition))
             {
                 limit = source.reached;
             }
         }
-        Ok(limit)
+        limit
     }
 }
 
@@ -124,7 +126,7 @@ impl Role for RelayRole {
         }
     }
 
-    fn restore(&mut self, state: &State, partitions: &[u32]) -> Result<()> {
+    fn restore(&mut self, state: &State, owned: &[u32], _: u32) -> Result<()> {
         self.position = stored::get(state, "position")?;
         let source = |partition: &u32| {
             let reached = self.position.slots.get(partition).copied().flatten();
@@ -133,14 +135,22 @@ impl Role for RelayRole {
                 Source { waiting: VecDeque::new(), bytes: 0, reached, heard: Instant::now(), paused: false },
             )
         };
-        self.sources = partitions.iter().map(source).collect();
+        self.sources = owned.iter().map(source).collect();
         Ok(())
     }
 
-    fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
+    fn lose(&mut self, partition: u32) {
+        self.position.lost.insert(partition);
+    }
+
+    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
         let content = self.unwrap(message).map_err(|reason| self.dead_letters.of_message(message, &reason));
         let Some(source) = self.sources.get_mut(&(message.partition() as u32)) else { return Ok(()) };
         if let Ok(Unwrapped { received, .. }) = content {
+            if self.position.lost.remove(&(message.partition() as u32)) {
+                let lost = Heartbeat::Lost { from: source.reached.unwrap_or_default().start(), to: received };
+                outbox.messages.extend(heartbeat_messages(Topic::Relayed, 1, &lost)?);
+            }
             (source.reached, source.heard) = (source.reached.max(Some(received.second())), Instant::now());
         }
         let bytes = message.payload_len() + size_of::<Waiting>();
@@ -153,7 +163,7 @@ impl Role for RelayRole {
         if self.sources.values().all(|source| source.waiting.is_empty()) {
             return Ok(Work::Done);
         }
-        let (limit, mut ready) = (self.limit(input)?, Vec::new());
+        let (limit, mut ready) = (self.limit(input), Vec::new());
         for (&partition, source) in &mut self.sources {
             while let Some(Waiting { bytes, slot, content, .. }) =
                 source.waiting.pop_front_if(|next| next.slot < limit)

@@ -202,10 +202,24 @@ impl Templates {
         !self.held.is_empty()
     }
 
-    pub(super) fn forget(&mut self, id: DomainId) {
-        if let Some(domain) = self.domains.remove(&id) {
-            self.quota.give_back(id.exporter, domain.weight());
+    pub(super) fn forget(&mut self, id: DomainId) -> Option<Domain> {
+        self.domains.remove(&id).inspect(|domain| self.quota.give_back(id.exporter, domain.weight()))
+    }
+
+    /// Joins what both know of a domain. Where they differ, the newer one is right.
+    pub(super) fn inherit(&mut self, id: DomainId, other: &mut Self, other_is_newer: bool, now: Millis) {
+        let Some(theirs) = other.forget(id) else { return };
+        if self.quota.take(id.exporter, theirs.weight()).is_err() {
+            return;
         }
+        let own = self.domains.remove(&id).unwrap_or_default();
+        let both = own.weight() + theirs.weight();
+        let (mut joined, newer) = if other_is_newer { (own, theirs) } else { (theirs, own) };
+        joined.templates.extend(newer.templates);
+        joined.sampling_rates.extend(newer.sampling_rates);
+        (joined.boot, joined.templates_came) = (newer.boot.or(joined.boot), Some(now));
+        self.quota.give_back(id.exporter, both - joined.weight());
+        self.domains.insert(id, joined);
     }
 
     pub(super) fn is_half_full(&self) -> bool {

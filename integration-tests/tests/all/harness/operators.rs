@@ -105,7 +105,7 @@ impl Pipeline {
             self.aggregator.drain(partition, self.partitions).unwrap();
         self.tally.merge(&tally);
         self.exporters.merge(&exporters);
-        self.hours.accept(Partial { rows: sums, report: report.clone() });
+        self.hours.accept(Partial { rows: sums, report: report.clone() }, &self.devices);
         self.seconds.accept(Partial { rows: counts, report });
         self.close(false);
 
@@ -127,7 +127,7 @@ impl Pipeline {
     pub fn restart(&mut self) {
         self.commit_all();
         let [aggregate, devices, rates] = &self.states;
-        self.aggregator.restore(aggregate, &Vec::from_iter(0..self.partitions)).unwrap();
+        self.aggregator.restore(aggregate, &Vec::from_iter(0..self.partitions), self.partitions).unwrap();
         self.hours.restore(devices).and_then(|()| self.devices.restore(devices)).unwrap();
         self.seconds.restore(rates).and_then(|()| self.rates.restore(rates)).unwrap();
     }
@@ -145,8 +145,8 @@ impl Pipeline {
     }
 
     fn close(&mut self, at_end: bool) {
-        while let Some(closed) = if at_end { self.hours.drain_next() } else { self.hours.close_next() } {
-            let output = self.devices.close(closed).unwrap();
+        let next = if at_end { HourWindows::drain_next } else { HourWindows::close_next };
+        while let Some(output) = next(&mut self.hours, &mut self.devices).unwrap() {
             self.outputs.volumes.extend(output.volumes);
             self.outputs.thresholds.extend(output.thresholds);
             self.outputs.device_forecasts.extend(output.forecasts);

@@ -1,5 +1,9 @@
 //! Settings from one TOML file and the environment. docs/settings.md explains each.
 
+mod security;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,6 +18,7 @@ use flowseer_operators::settings::{
 use flowseer_schemas::topics::Topic;
 use serde::{Deserialize, Serialize};
 
+use self::security::{SaslConfig, Secret, TlsConfig, dotted};
 use crate::collect::CollectConfig;
 
 const DAY: u64 = 86_400;
@@ -24,6 +29,8 @@ pub struct Config {
     pub kafka: KafkaConfig,
     pub inference: InferenceConfig,
     pub collect: CollectConfig,
+    pub metrics: MetricsConfig,
+    pub log: LogConfig,
     flows: FlowSettings,
     devices: DeviceSettings,
     threshold: ThresholdSettings,
@@ -47,6 +54,13 @@ pub struct KafkaConfig {
     pub idle_after: Duration,
     #[serde(with = "humantime_serde")]
     pub connect_timeout: Duration,
+    pub settings_revision: u32,
+    tls: TlsConfig,
+    sasl: SaslConfig,
+    #[serde(deserialize_with = "dotted")]
+    client: BTreeMap<String, Secret>,
+    #[serde(deserialize_with = "dotted")]
+    client_files: BTreeMap<String, PathBuf>,
 }
 
 impl Default for KafkaConfig {
@@ -61,6 +75,11 @@ impl Default for KafkaConfig {
             commit_interval: Duration::from_millis(100),
             idle_after: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(10),
+            settings_revision: 0,
+            tls: TlsConfig::default(),
+            sasl: SaslConfig::default(),
+            client: BTreeMap::new(),
+            client_files: BTreeMap::new(),
         }
     }
 }
@@ -95,6 +114,26 @@ pub struct InferenceConfig {
     pub models: Option<PathBuf>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MetricsConfig {
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogConfig {
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
 impl Config {
     pub fn load(file: Option<&Path>) -> Result<Self> {
         let text = match file {
@@ -105,16 +144,30 @@ impl Config {
         };
         // Kubernetes sets variables such as FLOWSEER_PORT by itself; a setting always has a section.
         let overrides = Env::prefixed("FLOWSEER_").filter(|name| name.as_str().contains("__")).split("__");
-        let config: Self =
-            Figment::from(Toml::string(&text)).merge(overrides).extract().map_err(|error| {
-                let from_file = error.metadata.as_ref().is_some_and(|source| source.name.contains("TOML"));
-                let source =
-                    file.filter(|_| from_file).map_or("the environment".into(), Path::to_string_lossy);
-                match error.path.join(".") {
-                    setting if setting.is_empty() => anyhow!("{source}: {}", error.kind),
-                    setting => anyhow!("setting `{setting}` in {source}: {}", error.kind),
-                }
-            })?;
+        let mut sources = Figment::from(Toml::string(&text)).merge(&overrides);
+        // A password such as `007` or `[x` is text, whatever else it could be read as.
+        let is_text = |key: &str| {
+            ["kafka.sasl.", "kafka.client.", "kafka.tls.key_password"]
+                .iter()
+                .any(|start| key.starts_with(start))
+        };
+        for (key, value) in overrides.iter().filter(|(key, _)| is_text(key.as_str())) {
+            sources = sources.merge((key.as_str(), value));
+        }
+        let config: Self = sources.extract().map_err(|error| {
+            // A syntax error quotes its line, which may hold a secret.
+            let problem = error.kind.to_string();
+            let is_quoted = |line: &&str| {
+                line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|')
+            };
+            let problem = problem.lines().filter(|line| !is_quoted(line)).collect::<Vec<_>>().join(": ");
+            let from_file = error.metadata.as_ref().is_some_and(|source| source.name.contains("TOML"));
+            let source = file.filter(|_| from_file).map_or("the environment".into(), Path::to_string_lossy);
+            match error.path.join(".") {
+                setting if setting.is_empty() => anyhow!("{source}: {problem}"),
+                setting => anyhow!("setting `{setting}` in {source}: {problem}"),
+            }
+        })?;
         config.kafka.validate()?;
         config.collect.validate()?;
         config.settings().validate()?;
@@ -132,7 +185,7 @@ impl Config {
 mod tests {
     use super::*;
 
-    const MANUAL: &str = include_str!("../../docs/settings.md");
+    const MANUAL: &str = include_str!("../../../docs/settings.md");
 
     #[test]
     fn the_manual_shows_every_setting_with_its_default() {

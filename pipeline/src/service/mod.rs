@@ -1,11 +1,17 @@
-//! A process that runs until it is told to stop: its threads, and what they have observed.
+//! A process that runs until it is told to stop: its threads, their health, and what they have observed.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod health;
+mod http;
+pub mod metrics;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
+use self::health::Health;
 use crate::clock::Shutdown;
+use crate::config::MetricsConfig;
 use crate::observed::Observed;
 
 const FIRST_REPORT: Duration = Duration::from_secs(5);
@@ -15,12 +21,19 @@ pub type Task<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
 
 pub struct Service {
     pub shutdown: Shutdown,
+    pub health: Health,
     observed: Mutex<Observed>,
 }
 
 impl Service {
-    pub fn new(shutdown: Shutdown) -> Self {
-        Self { shutdown, observed: Mutex::default() }
+    pub fn start(config: &MetricsConfig) -> Result<Arc<Self>> {
+        let service = Arc::new(Self {
+            shutdown: Shutdown::on_signals()?,
+            health: Health::default(),
+            observed: Mutex::default(),
+        });
+        config.listen.into_iter().try_for_each(|address| http::serve(service.clone(), address))?;
+        Ok(service)
     }
 
     fn observed(&self) -> MutexGuard<'_, Observed> {

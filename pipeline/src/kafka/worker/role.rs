@@ -1,0 +1,63 @@
+//! What a part of the pipeline has to do, for a worker to drive it.
+
+use anyhow::Result;
+use flowseer_schemas::stored::{Changes, State};
+use flowseer_schemas::topics::Topic;
+use rdkafka::message::BorrowedMessage;
+
+use super::Input;
+use crate::kafka::producer::Outgoing;
+use crate::observed::Observed;
+
+/// What the next transaction will hold.
+#[derive(Default)]
+pub struct Outbox {
+    pub messages: Vec<Outgoing>,
+    pub observed: Observed,
+}
+
+pub struct Wiring {
+    pub name: &'static str,
+    pub input: Topic,
+    pub state: Topic,
+    pub outputs: &'static [Topic],
+    /// Whether to gather input for the whole commit interval, or to work as soon as there is some.
+    pub lingers: bool,
+    /// Whether workers divide the partitions. Otherwise the owner of the first takes all.
+    pub shares_input: bool,
+}
+
+impl Wiring {
+    pub fn topics(&self) -> impl Iterator<Item = Topic> + use<> {
+        [self.input, self.state, Topic::Counters].into_iter().chain(self.outputs.iter().copied())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    Done,
+    /// More is ready. It is committed before any more is read, which keeps a backlog out of memory.
+    More,
+}
+
+pub trait Role: Send {
+    fn wiring(&self) -> Wiring;
+    /// Forgets everything, and carries on from `state` with the `owned` ones of so many `partitions`.
+    fn restore(&mut self, state: &State, owned: &[u32], partitions: u32) -> Result<()>;
+    /// Messages before the partition's next one were deleted unread.
+    fn lose(&mut self, partition: u32);
+    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()>;
+    fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work>;
+    /// Always called right after `work`.
+    fn save(&mut self, changes: &mut Changes) -> Result<()>;
+
+    /// The offset of the first message that is in neither the output nor the state, if it has accepted any such.
+    fn first_unfinished(&self, _partition: u32) -> Option<i64> {
+        None
+    }
+
+    /// What other workers find in [`Input::notes`] after the commit.
+    fn note(&self, _partition: u32) -> String {
+        String::new()
+    }
+}

@@ -1,0 +1,56 @@
+//! The settings that stored state was made under. Others are refused, until the operator says that they are meant.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use flowseer_operators::settings::Settings;
+use flowseer_schemas::stored::{self, Changes, State};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+const MAX_SHOWN_BYTES: usize = 300;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StoredSettings {
+    revision: u32,
+    values: BTreeMap<String, String>,
+}
+
+impl StoredSettings {
+    pub fn new(settings: &Settings, revision: u32) -> Self {
+        Self { revision, values: settings.meanings() }
+    }
+
+    /// Returns what the first commit of the `owned` partitions has to store.
+    pub(super) fn reconcile(&self, state: &State, owned: &[u32]) -> Result<Changes> {
+        let (mut kept, mut migrated) = (self.clone(), None);
+        for (_, bytes) in state.iter().filter(|(key, _)| {
+            key.split_once('/').is_some_and(|(slot, name)| slot.parse::<u32>().is_ok() && name == "settings")
+        }) {
+            let earlier: Self = stored::decode(bytes)?;
+            let shown = |value: &str| value[..value.floor_char_boundary(MAX_SHOWN_BYTES)].to_owned();
+            // A setting that only one release has cannot have changed.
+            let differences: Vec<_> = (self.values.iter())
+                .filter_map(|(name, now)| {
+                    Some((name, now, earlier.values.get(name).filter(|&before| before != now)?))
+                })
+                .map(|(name, now, before)| format!("`{name}` was {} and is {}", shown(before), shown(now)))
+                .collect();
+            ensure!(
+                differences.is_empty() || self.revision > earlier.revision,
+                "was written under other settings: {}. Set them back, or start afresh with another `kafka.prefix`, or \
+                 set `kafka.settings_revision` to {} to keep the history and apply the new settings from now on",
+                differences.join("; "),
+                earlier.revision.saturating_add(1),
+            );
+            kept.revision = kept.revision.max(earlier.revision);
+            migrated = migrated.or((!differences.is_empty()).then_some(differences));
+        }
+        if let Some(differences) = migrated {
+            warn!("the history is kept, and from now on {}", differences.join("; "));
+        }
+        let mut changes = Changes::default();
+        owned.iter().try_for_each(|partition| changes.put(format!("{partition}/settings"), &kept))?;
+        Ok(changes)
+    }
+}
