@@ -26,7 +26,12 @@ test: (setup "build checkout kafka onnxruntime programs python") build
 
 # Run the long tests, optimised
 acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") (build "--release")
-    scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture
+    scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos
+
+# Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails
+chaos faults="100" seed="1": (setup "build checkout kafka onnxruntime") (build "--release")
+    scripts/sabotage --release
+    CHAOS_FAULTS="$1" CHAOS_SEED="$2" cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 chaos
 
 # Fuzz each parser for so many seconds
 fuzz seconds="600" parsers="netflow sflow message capture text": (setup "build checkout") build

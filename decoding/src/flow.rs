@@ -46,6 +46,8 @@ pub enum Sampling {
     Record,
     Header,
     Options,
+    /// nfdump has multiplied the counters already.
+    Scaled,
     DefaultSetting,
     OverridingSetting,
 }
@@ -111,6 +113,9 @@ impl Serialize for Json<'_> {
                 reverse_bytes, sampling_rate;
             if_known: exported, post_bytes, nat_dst_addr, nat_dst_port, direction, in_if, out_if, flows, flow_id
         );
+        if flow.sampling == Sampling::Scaled {
+            object.serialize_entry("sampled", &true)?;
+        }
         if flow.counts != Counts::Delta {
             object.serialize_entry("counts", &flow.counts)?;
         }

@@ -1,7 +1,7 @@
 //! The counters and the exporters of a run, and how they are told to people.
 
 use flowseer_operators::exporters::Sightings;
-use flowseer_operators::tally::Tally;
+use flowseer_operators::tally::{Counter, Tally};
 use serde::Serialize;
 use tracing::{info, warn};
 
@@ -44,6 +44,12 @@ impl Observed {
 
     pub fn warn(&self) {
         self.tally.unmatched_warnings().iter().for_each(|warning| warn!("{warning}"));
+        let too_old = self.tally.get(Counter::TooOldBytes);
+        if too_old > self.tally.get(Counter::ReportedBytes) / 20 {
+            warn!(
+                "{too_old} bytes were for hours that could no longer be revised: check that receive times do not jump, or raise `devices.revision_hours`"
+            );
+        }
         let doubtful = self.exporters.iter().filter_map(|(name, seen)| Some((name, seen.warning()?)));
         doubtful.take(MAX_EXPORTERS_SHOWN).for_each(|(name, warning)| warn!("exporter {name}: {warning}"));
     }

@@ -55,7 +55,7 @@ impl fmt::Display for Look {
 const JSON_KEYS: &[(&str, Look)] = &[
     ("\"sampler_address\"", Look::Readable(Format::Goflow2Json)),
     ("\"time_received_ns\"", Look::Readable(Format::Goflow2Json)),
-    ("\"event_type\"", Look::Readable(Format::Pmacct)),
+    ("\"purge", Look::Readable(Format::Pmacct)),
     ("\"ip_src\"", Look::Readable(Format::Pmacct)),
     ("\"ip_dst\"", Look::Readable(Format::Pmacct)),
     ("\"SamplerAddress\"", Look::Foreign("the JSON of goflow2 v1")),

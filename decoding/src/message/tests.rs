@@ -42,6 +42,12 @@ fn nanoseconds_are_exact_and_an_unset_clock_stays_in_1970() {
 }
 
 #[test]
+fn a_time_that_has_wrapped_is_unknown() {
+    let flow = json(r#"{"time_flow_start_ns":18446744068709551616,"bytes":1}"#, None).unwrap()[0];
+    assert_eq!((flow.start, flow.bytes), (None, Some(1)));
+}
+
+#[test]
 fn every_spelling_of_pmaccts_times_gives_the_same_instant() {
     for (start, arrival, zone) in [
         ("2024-07-24 17:45:00.000000", "2024-07-24 17:49:01.000000", None),

@@ -5,7 +5,7 @@ pub use chrono_tz::Tz;
 use flowseer_schemas::Millis;
 
 /// 1970 to 2106, as far as a flow exporter's clock goes.
-const KNOWN_TIMES: std::ops::RangeInclusive<i64> = 0..=u32::MAX as i64 * 1_000;
+pub(super) const KNOWN_TIMES: std::ops::RangeInclusive<i64> = 0..=u32::MAX as i64 * 1_000;
 /// Smaller numbers are more likely years, spreadsheet day numbers or row numbers than the early 1970s.
 const MIN_EPOCH_SECONDS: f64 = 1e8;
 

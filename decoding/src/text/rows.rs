@@ -65,6 +65,7 @@ impl<'a> Row<'a> {
 
 pub struct Rows<R> {
     reader: Reader<Take<Chain<Cursor<Vec<u8>>, R>>>,
+    separator: u8,
     pub header: Header,
     header_cells: ByteRecord,
     cells: ByteRecord,
@@ -108,7 +109,7 @@ impl<R: BufRead> Rows<R> {
         for _ in 0..=row {
             reader.read_byte_record(&mut cells)?;
         }
-        Ok(Some(Self { reader, header, header_cells, cells, summary_lines: 0 }))
+        Ok(Some(Self { reader, separator, header, header_cells, cells, summary_lines: 0 }))
     }
 
     /// The line that reading has reached.
@@ -121,21 +122,29 @@ impl<R: BufRead> Rows<R> {
         loop {
             self.reader.get_mut().set_limit(MAX_RECORD_BYTES as u64);
             let found = self.reader.read_byte_record(&mut self.cells)?;
-            if self.reader.get_ref().limit() == 0 {
-                let line = self.cells.position().map_or(0, |position| position.line());
-                return Err(io::Error::new(
-                    io::ErrorKind::QuotaExceeded,
-                    format!("line {line} is longer than {MAX_RECORD_BYTES} bytes; a quote may be left open"),
-                ));
+            let number = self.cells.position().map_or(0, |position| position.line());
+            if self.reader.get_ref().limit() == 0 || self.has_swallowed_rows() {
+                let problem = format!(
+                    "line {number} runs on for whole rows or past {MAX_RECORD_BYTES} bytes; a quote may be left open"
+                );
+                return Err(io::Error::new(io::ErrorKind::QuotaExceeded, problem));
             }
             if !found {
                 return Ok(None);
             }
             if self.holds_data() {
-                let number = self.cells.position().map_or(0, |position| position.line());
                 return Ok(Some(Row { number, cells: &self.cells, header: &self.header }));
             }
         }
+    }
+
+    /// Whether a cell holds a further line with all the separators of a row.
+    fn has_swallowed_rows(&self) -> bool {
+        let is_row = |line: &[u8]| {
+            line.iter().filter(|&&byte| byte == self.separator).count() + 1 >= self.header.0.len()
+        };
+        self.cells.as_slice().contains(&b'\n')
+            && self.cells.iter().any(|cell| cell.split(|&byte| byte == b'\n').skip(1).any(is_row))
     }
 
     fn holds_data(&mut self) -> bool {

@@ -11,14 +11,17 @@ fn with_captures() -> Option<Sandbox> {
     Some(sandbox)
 }
 
+fn cases(sandbox: &Sandbox) -> serde_json::Map<String, Value> {
+    let cases: serde_json::Map<_, _> = serde_json::from_str(&sandbox.read("captures/expected.json")).unwrap();
+    assert_eq!(cases.len(), 45);
+    cases
+}
+
 #[test]
 fn every_capture_decodes_to_its_expected_totals() {
     let Some(sandbox) = with_captures() else { return };
-    let cases: serde_json::Map<String, Value> =
-        serde_json::from_str(&sandbox.read("captures/expected.json")).unwrap();
-    assert_eq!(cases.len(), 45);
     let mut differences = Vec::new();
-    for (name, expected) in cases {
+    for (name, expected) in cases(&sandbox) {
         let printed = sandbox.run(&format!("decode captures/{name}.pcap"));
         let flows: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         let sum = |key: &str| flows.iter().filter_map(|flow| flow[key].as_u64()).sum::<u64>();
@@ -78,19 +81,19 @@ fn the_counters_of_peculiar_exporters_become_the_right_volumes() {
 }
 
 #[test]
-fn what_decode_prints_can_be_read_back_unchanged() {
-    let Some(sandbox) = with_captures() else { return };
-    for name in [
-        "v9-cisco-asa-initiator-responder",
-        "ipfix-mikrotik",
-        "ipfix-yaf-biflow",
-        "v9-nprobe-dpi-clock-unset",
-        "v9-zero-length-fields",
-        "sflow-ipv6-agent",
-    ] {
+fn what_decode_prints_is_read_back_unchanged_and_gives_the_same_bytes() {
+    let Some(mut sandbox) = with_captures() else { return };
+    sandbox.set("devices.networks", r#"["0.0.0.0/0", "::/0"]"#);
+    for name in cases(&sandbox).keys() {
         let printed = sandbox.run(&format!("decode captures/{name}.pcap"));
+        if printed.is_empty() {
+            continue;
+        }
         sandbox.write("printed.json", &printed);
         let sorted = |text: &str| text.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
         assert_eq!(sorted(&sandbox.run("decode printed.json")), sorted(&printed), "{name}");
+        let [from_json, from_capture] = ["printed.json".to_owned(), format!("captures/{name}.pcap")]
+            .map(|file| sandbox.backtest(&format!("{file} --only devices")).totals());
+        assert_eq!(from_json, from_capture, "{name}");
     }
 }

@@ -82,6 +82,34 @@ fn a_folder_gives_its_flows_and_names_what_it_skips_or_cannot_read() {
 }
 
 #[test]
+fn nfdumps_counters_are_not_scaled_again() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rate.toml", "[[exporters]]\naddresses = ['192.0.2.1']\nsampling_rate = 10");
+    let json = |sampled| {
+        format!(
+            r#"{{"sampled": {sampled}, "first": 1704110000, "src4_addr": "10.0.0.1", "in_bytes": 5, "ip4_router": "192.0.2.1"}}"#
+        )
+    };
+    for (content, bytes) in
+        [("ts,sa,da,ibyt,ra\n1704110000,10.0.0.1,::,5,192.0.2.1".to_owned(), 5), (json(1), 5), (json(0), 50)]
+    {
+        sandbox.write("flows", content);
+        assert_eq!(sandbox.backtest("flows --config rate.toml").totals()["10.0.0.1"], bytes);
+    }
+}
+
+#[test]
+fn a_table_that_would_lose_rows_or_a_direction_says_so() {
+    let (sandbox, row) = (Sandbox::new(), "1704110000,10.0.0.1,10.0.0.2,5,");
+    sandbox.write("flows.csv", format!("time,src_ip,dest_ip,bytes,note\n{row}\"two\nlines\"\n{row}\n"));
+    assert_eq!(sandbox.backtest("flows.csv").totals()["10.0.0.2"], 10);
+    sandbox.write("flows.csv", format!("time,src_ip,dest_ip,bytes,note\n{row}\"open\n{row}\n"));
+    sandbox.refuses("decode flows.csv", &["line 2", "quote"]);
+    sandbox.write("flows.csv", format!("time,src_ip,whither,bytes,note\n{row}\n"));
+    assert!(sandbox.log_of("decode flows.csv").contains("only one of the columns"));
+}
+
+#[test]
 fn local_times_are_read_in_the_zone_that_is_set() {
     let mut sandbox = Sandbox::new();
     sandbox.write("flows.csv", "ts,sa,da,ibyt\n2024-07-01 14:30:00,10.0.0.1,203.0.113.9,5\n");

@@ -7,12 +7,17 @@ use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
 use rdkafka::message::Headers;
 
-use crate::harness::kafka::Kafka;
+use crate::harness::kafka::{Kafka, java_partition};
 use crate::harness::{Process, Sandbox, wait_until};
+
+/// A header's name as some Java programs write it.
+// SAFETY: it is only passed on to librdkafka, as bytes.
+#[allow(invalid_from_utf8_unchecked)]
+const LATIN_1: &str = unsafe { str::from_utf8_unchecked(b"tr\xe9ce") };
 
 pub fn start_run(sandbox: &Sandbox) -> Process {
     let mut run = sandbox.start("run");
-    run.wait_for("working on", 3);
+    ["aggregate", "devices", "rates"].iter().for_each(|role| run.wait_for(&format!("{role}: working on"), 1));
     run
 }
 
@@ -104,9 +109,11 @@ fn without_heartbeats_idle_partitions_yield_and_rubbish_stops_nothing() {
         Generator::new(&scenario).unwrap().take(600).flat_map(|(_, exports)| exports).collect();
     let v5 = &exports.iter().find(|export| export.payload[1] == 5).unwrap().payload;
     let now = scenario.start.start().0.to_string();
-    let rubbish: [(_, &[u8], (_, &str), _); 6] = [
+    let rubbish: [(_, &[u8], (_, &str), _); 8] = [
         ("192.0.2.9", b"GET / HTTP/1.1", ("other", ""), "not NetFlow"),
         ("192.0.2.9", &v5[..30], ("received", &now), "ends inside"),
+        ("192.0.2.9", br#"{"ip_src": "10.0.0.1", "bytes": 9}"#, ("received", &now), "not NetFlow"),
+        ("192.0.2.9", b"\xff", (LATIN_1, ""), "not NetFlow"),
         ("router-9", v5, ("received", &now), "key"),
         ("192.0.2.9", v5, ("received", "noon"), "`received` header"),
         ("192.0.2.9", v5, ("received", "9999999999999"), "ahead of its Kafka timestamp"),
@@ -128,7 +135,7 @@ fn without_heartbeats_idle_partitions_yield_and_rubbish_stops_nothing() {
     kafka.flush();
 
     let log = assert_live_equals_backtest(&sandbox, &kafka, run, "a.pcap");
-    assert!(log.contains("undecodable_messages=6"), "{log}");
+    assert!(log.contains("undecodable_messages=8"), "{log}");
     let letters = kafka.messages(Topic::DeadLetters);
     assert_eq!(letters.len(), rubbish.len());
     for (letter, (_, value, _, reason)) in letters.iter().zip(rubbish) {
@@ -171,19 +178,4 @@ fn generated_history_runs_on_into_live_forecasts_on_topics_set_up_for_them() {
     for message in kafka.messages(Topic::DeviceForecasts) {
         assert_eq!(message.partition(), java_partition(message.key().unwrap(), 4));
     }
-}
-
-/// MurmurHash2 with the seed that Kafka's Java client uses.
-fn java_partition(key: &[u8], partitions: u32) -> i32 {
-    let mix = |value: u32| value.wrapping_mul(0x5bd1_e995);
-    let (words, tail) = key.as_chunks();
-    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, &word| {
-        let word = mix(u32::from_le_bytes(word));
-        mix(hash) ^ mix(word ^ word >> 24)
-    });
-    if !tail.is_empty() {
-        hash = mix(hash ^ tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)));
-    }
-    hash = mix(hash ^ hash >> 13);
-    (((hash ^ hash >> 15) & 0x7fff_ffff) % partitions) as i32
 }

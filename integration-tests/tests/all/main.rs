@@ -1,6 +1,7 @@
 //! Tests of the whole: the real binary, real models, real Apache Kafka and real data. `./just test` runs them.
 
 mod captures;
+mod chaos;
 mod collect;
 mod command_line;
 mod damage;
@@ -9,8 +10,12 @@ mod files;
 mod foreign_topics;
 mod harness;
 mod live;
+mod operations;
 mod overlap;
 mod pitfalls;
 mod programs;
 mod properties;
 mod real_data;
+mod recovery;
+mod scale;
+mod security;

@@ -149,6 +149,7 @@ fn pitfall_08_an_asas_teardown_adds_only_what_its_updates_lacked() {
     assert_eq!((hours(&pipeline), pipeline.outputs.rates[0].flows), (vec![(0, 2_588 + 1_117)], 1));
     assert_eq!(pipeline.tally.get(Counter::RestatedBytes), 2_588 + 1_117);
     assert_eq!(hours(&replay(&[asa(7, 5, 10, 0), asa(8, 2, 5, 5), asa(7, 2, 100, 0)])), [(0, 110)]);
+    assert_eq!(hours(&replay(&[asa(7, 2, 100, 0), asa(7, 5, 60, 0)])), [(0, 100)], "the teardown came first");
     let other_firewall = [1, 5, 2].map(|event| record(&[(148, 7, 4), (233, event, 1), (1, 100, 4)]));
     assert_eq!(hours(&replay(&other_firewall)), [(0, 300)]);
 }

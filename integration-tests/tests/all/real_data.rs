@@ -85,8 +85,9 @@ table.assign(bytes=table.bytes * 1000, time=table.time + pd.Timedelta(hours=5)).
 fn the_rate_starter_beats_the_recent_mean_with_an_honest_interval() {
     let Some(outside) = outside_data() else { return };
     let sandbox = with_data(&outside);
-    sandbox.run("backtest rates/twitter.csv.gz --out out");
-    let scores = score(&sandbox, &outside, "rates out rates/twitter.csv.gz");
+    // The second day, which had no part in the model's design.
+    sandbox.run("backtest rates/twitter.csv.gz --out out --score-from 2021-08-02");
+    let scores = score(&sandbox, &outside, "rates out rates/twitter.csv.gz --from 2021-08-02T00:00Z");
     assert_eq!(scores["missing_origins"], 0);
     assert!(number(&scores["mae"]) <= 0.99 * number(&scores["mae_mean30"]));
     assert!((0.87..=0.93).contains(&number(&scores["coverage"])));

@@ -15,21 +15,34 @@ use crate::tally::{Counter, Tally};
 const MAX_PER_EXPORTER: usize = 1_000_000;
 const MAX_PER_PARTITION: usize = 4_000_000;
 /// Far longer than any exporter leaves a running flow unreported.
-const MEMORY_SECONDS: i64 = 24 * Hour::SECONDS;
+const RUNNING_SECONDS: i64 = 24 * Hour::SECONDS;
+/// A flow that has ended is remembered for records that its last one overtook.
+const ENDED_SECONDS: i64 = 60;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// Each pair is forward and reverse. The larger of `updates` and `total` has been counted.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Counted {
-    /// Forward and reverse.
-    bytes: [u64; 2],
+    updates: [u64; 2],
+    total: [u64; 2],
     end: Millis,
+    ended: bool,
     arrival: Second,
-    from_updates: bool,
+}
+
+impl Counted {
+    fn bytes(&self, side: usize) -> u64 {
+        self.updates[side].max(self.total[side])
+    }
+
+    fn expiry(&self) -> Second {
+        self.arrival + if self.ended { ENDED_SECONDS } else { RUNNING_SECONDS }
+    }
 }
 
 #[derive(Default)]
 pub struct Totals {
     flows: Tracked<(Address, u64), Counted>,
-    /// Each exporter's flows, by when they were last reported.
+    /// Each exporter's flows, by when they are forgotten.
     by_age: BTreeMap<Address, BTreeSet<(Second, u64)>>,
 }
 
@@ -47,29 +60,32 @@ impl Totals {
     /// Cuts `row` down to the bytes and the time that no earlier record of `flow` has covered.
     pub fn reduce(&mut self, flow: &Flow, row: &mut Row, tally: &mut Tally) {
         let (key, stated) = (key(flow), [row.bytes.unwrap_or(0), row.reverse_bytes.unwrap_or(0)]);
-        let mut now = Counted {
-            bytes: stated,
-            end: row.end,
-            arrival: row.arrival,
-            from_updates: flow.counts == Counts::Update,
+        // A lower total is a late record, or else a counter that began again.
+        let began_again = |before: &Counted| {
+            flow.counts != Counts::Update && stated[0] < before.total[0] && row.end > before.end
         };
-        if let Some(before) = self.remove(key) {
-            // A lower total is a late record, or else a counter that began again.
-            let began_again = !before.from_updates && stated[0] < before.bytes[0] && row.end > before.end;
-            if now.from_updates {
-                now.bytes = [0, 1].map(|side| before.bytes[side].saturating_add(stated[side]));
-            } else if !began_again {
-                now.bytes = [0, 1].map(|side| before.bytes[side].max(stated[side]));
-                row.bytes = row.bytes.map(|_| now.bytes[0] - before.bytes[0]);
-                row.reverse_bytes = row.reverse_bytes.map(|_| now.bytes[1] - before.bytes[1]);
+        let known = self.remove(key).filter(|before| !began_again(before));
+        let before = known.unwrap_or_default();
+        let mut now = Counted {
+            end: before.end.max(row.end),
+            ended: before.ended || flow.counts == Counts::Final,
+            arrival: row.arrival,
+            ..before
+        };
+        match flow.counts {
+            Counts::Update => {
+                now.updates = [0, 1].map(|side| before.updates[side].saturating_add(stated[side]))
             }
-            // What a final total has beyond the updates may be from any time: from before we listened, say.
-            if now.from_updates || !before.from_updates {
-                row.start = before.end.clamp(row.start, row.end);
-            }
-            now.end = now.end.max(before.end);
+            _ => now.total = [0, 1].map(|side| before.total[side].max(stated[side])),
         }
-        if flow.counts != Counts::Final {
+        row.bytes = row.bytes.map(|_| now.bytes(0) - before.bytes(0));
+        row.reverse_bytes = row.reverse_bytes.map(|_| now.bytes(1) - before.bytes(1));
+        // What a final total has beyond the updates may be from any time: from before we listened, say.
+        if known.is_some() && (flow.counts == Counts::Update || before.updates == [0; 2]) {
+            row.start = before.end.clamp(row.start, row.end);
+        }
+        // Without an id, the next flow between the same ports could not be told from this one.
+        if !now.ended || flow.flow_id.is_some() {
             self.keep(key, now, tally);
         }
     }
@@ -78,17 +94,20 @@ impl Totals {
     fn keep(&mut self, key: (Address, u64), counted: Counted, tally: &mut Tally) {
         let own = self.by_age.get(&key.0);
         if self.flows.len() >= MAX_PER_PARTITION || own.is_some_and(|own| own.len() >= MAX_PER_EXPORTER) {
-            tally.add(Counter::ForgottenTotals, 1);
-            let Some(&(_, oldest)) = own.and_then(BTreeSet::first) else { return };
-            self.remove((key.0, oldest));
+            let oldest = own.and_then(BTreeSet::first).map(|&(_, oldest)| (key.0, oldest));
+            let dropped = oldest.and_then(|oldest| self.remove(oldest));
+            tally.add(Counter::ForgottenTotals, (!dropped.unwrap_or(counted).ended).into());
+            if dropped.is_none() {
+                return;
+            }
         }
-        self.by_age.entry(key.0).or_default().insert((counted.arrival, key.1));
+        self.by_age.entry(key.0).or_default().insert((counted.expiry(), key.1));
         self.flows.insert(key, counted);
     }
 
     fn remove(&mut self, key: (Address, u64)) -> Option<Counted> {
         let counted = self.flows.remove(&key)?;
-        self.by_age.get_mut(&key.0)?.remove(&(counted.arrival, key.1));
+        self.by_age.get_mut(&key.0)?.remove(&(counted.expiry(), key.1));
         Some(counted)
     }
 
@@ -104,7 +123,7 @@ impl Totals {
 
     pub fn sweep(&mut self, now: Second) {
         self.by_age.retain(|&exporter, flows| {
-            for (_, flow) in flows.extract_if(..(now - MEMORY_SECONDS, 0), |_| true) {
+            for (_, flow) in flows.extract_if(..(now, 0), |_| true) {
                 self.flows.remove(&(exporter, flow));
             }
             !flows.is_empty()
@@ -118,7 +137,7 @@ impl Totals {
     pub fn restore(state: &State, prefix: &str) -> Result<Self> {
         let mut totals = Self { flows: Tracked::restore(state, prefix)?, by_age: BTreeMap::new() };
         for (&(exporter, flow), counted) in totals.flows.iter() {
-            totals.by_age.entry(exporter).or_default().insert((counted.arrival, flow));
+            totals.by_age.entry(exporter).or_default().insert((counted.expiry(), flow));
         }
         Ok(totals)
     }

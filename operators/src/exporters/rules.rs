@@ -52,6 +52,7 @@ impl ExporterSettings {
     #[inline]
     pub(crate) fn sampling(&self, flow: &Flow) -> (Option<u32>, Sampling) {
         match (self.sampling_rate, flow.sampling_rate, self.default_sampling_rate) {
+            _ if flow.sampling == Sampling::Scaled => (None, Sampling::Scaled),
             (rate @ Some(_), _, _) => (rate, Sampling::OverridingSetting),
             (None, None, rate @ Some(_)) => (rate, Sampling::DefaultSetting),
             (None, rate, _) => (rate, flow.sampling),

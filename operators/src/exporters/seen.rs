@@ -72,7 +72,7 @@ impl fmt::Display for Seen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} records, ", self.records)?;
         let source = match self.sampling_source {
-            Sampling::Unstated | Sampling::UnknownSampler => "",
+            Sampling::Unstated | Sampling::UnknownSampler | Sampling::Scaled => "",
             Sampling::Record => "its records",
             Sampling::Header => "its headers",
             Sampling::Options => "its options",
@@ -81,6 +81,7 @@ impl fmt::Display for Seen {
         };
         match self.sampling_rate {
             Some(rate) => write!(f, "sampling 1:{rate} from {source}")?,
+            None if self.sampling_source == Sampling::Scaled => write!(f, "already scaled")?,
             None => write!(f, "no sampling rate")?,
         }
         if let Some(skew) = self.clock_skew_seconds {

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use flowseer_schemas::Hour;
 use flowseer_schemas::contract::{self, Axis, Card, Element, Task, Tensor};
+use flowseer_schemas::{Hour, Second};
 use ort::session::{Session, SessionInputValue};
 use ort::value::{Outlet, PrimitiveTensorElementType, TensorElementType, TensorRef};
 
 use super::{Placement, Runtime};
 use crate::{Error, Result};
 
-/// ONNX Runtime rounds a batch's last few rows differently. Rates are large enough for that to pass 1e-5, so
-/// their batches are filled up to a multiple of this.
+/// How ONNX Runtime rounds depends on a row's place in its batch, and rates are large enough for that to pass 1e-5.
+/// So batches are whole blocks of this many rows, in which an origin always has the same place.
 const ROWS_PER_BLOCK: usize = 16;
 
 /// What all devices of a batch share, oldest hour first. It may be longer than a model's context.
@@ -71,13 +71,15 @@ impl Model {
         self.run_devices(volumes, shared).map_err(|problem| self.failure(problem))
     }
 
-    /// `counts` holds the model's context for one origin after another.
-    pub fn rates(&mut self, counts: &[f64]) -> Result<RateOutput> {
-        let (rows, mut filled) = (counts.len() / self.card.context, counts.to_vec());
-        filled.resize(rows.next_multiple_of(ROWS_PER_BLOCK) * self.card.context, 0.0);
+    /// `counts` holds the model's context for one origin after another, from `first` on.
+    pub fn rates(&mut self, first: Second, counts: &[f64]) -> Result<RateOutput> {
+        let Card { context, steps, .. } = self.card;
+        let (before, rows) = (first.0.rem_euclid(ROWS_PER_BLOCK as i64) as usize, counts.len() / context);
+        let mut filled = vec![0.0; (before + rows).next_multiple_of(ROWS_PER_BLOCK) * context];
+        filled[before * context..][..counts.len()].copy_from_slice(counts);
         let mut output = self.run_rates(&filled).map_err(|problem| self.failure(problem))?;
         for values in [&mut output.flows, &mut output.low, &mut output.high] {
-            values.truncate(rows * self.card.steps);
+            *values = values[before * steps..][..rows * steps].to_vec();
         }
         Ok(output)
     }

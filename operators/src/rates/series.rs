@@ -55,7 +55,8 @@ impl Series {
             return Ok(());
         }
         let recent: Vec<f64> = flows[origins.start - context..].iter().map(|&count| count as f64).collect();
-        let raw = model.rates(&recent.windows(context).collect::<Vec<_>>().concat())?;
+        let raw = model
+            .rates(*start + origins.start as i64, &recent.windows(context).collect::<Vec<_>>().concat())?;
 
         for (row, seconds_before) in origins.enumerate() {
             let origin = *start + seconds_before as i64;

@@ -3,7 +3,7 @@
 mod buffer;
 mod socket;
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -116,19 +116,17 @@ fn bind(addresses: &[SocketAddr], threads: usize) -> Result<Vec<Receiver>> {
     let (mut bound, mut buffer_bytes) = (Vec::new(), 0);
     for &wanted in addresses {
         let cannot_listen = || format!("cannot listen on {wanted} (setting `collect.listen`)");
-        match Socket::bind(SocketAddr::new(wanted.ip(), 0)) {
+        // Alone at first: sharing a port with another program would silently give each a part of the exporters.
+        let address = match Socket::bind(wanted, false) {
             Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) && addresses.len() > 1 => {
                 warn!("not listening on {wanted}: {error}");
                 continue;
             }
-            // A port that is shared with another program would silently give each a part of the exporters.
-            _ if wanted.is_ipv4() => drop(UdpSocket::bind(wanted).with_context(cannot_listen)?),
-            _ => {}
-        }
-        let mut address = wanted;
+            alone => alone.with_context(cannot_listen)?.address()?,
+        };
         for receiver in &mut receivers {
-            let socket = Socket::bind(address).with_context(cannot_listen)?;
-            (address, buffer_bytes) = (socket.address()?, socket.buffer_bytes()?);
+            let socket = Socket::bind(address, true).with_context(cannot_listen)?;
+            buffer_bytes = socket.buffer_bytes()?;
             receiver.sockets.push(socket);
         }
         bound.push(address.to_string());

@@ -23,13 +23,13 @@ impl Default for Buffers {
 }
 
 impl Socket {
-    /// Sockets on one address share its senders, each of whom stays with one.
-    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+    /// Sockets that are `shared` divide the address's senders, each of whom stays with one.
+    pub fn bind(address: SocketAddr, shared: bool) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
         if address.is_ipv6() {
             socket.set_only_v6(true)?;
         }
-        socket.set_reuse_port(true)?;
+        socket.set_reuse_port(shared)?;
         socket.set_recv_buffer_size(WANTED_BUFFER_BYTES)?;
         socket.bind(&address.into())?;
         Ok(Self(socket))

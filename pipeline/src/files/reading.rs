@@ -9,6 +9,7 @@ use flowseer_decoding::text::fields::{Columns, Fields};
 use flowseer_decoding::text::objects::{Objects, Piece};
 use flowseer_decoding::text::rows::{Header, Row};
 use indicatif::ProgressBar;
+use tracing::warn;
 
 use super::{Kind, Rejected, cannot_read, rows};
 
@@ -42,7 +43,17 @@ impl<'a, 'b> Reading<'a, 'b> {
             fields.flow(calendar, None)
         };
         if kind == Kind::FlowRows {
-            self.rows(Columns::of, |columns, row, calendar| flow(columns.fields(row)?, calendar), keep)?;
+            let path = self.path.display();
+            let columns = |header: &Header| {
+                let columns = Columns::of(header)?;
+                if !columns.has_both_addresses() {
+                    warn!(
+                        "{path} has only one of the columns src_addr and dst_addr, so only that end of each flow gets bytes"
+                    );
+                }
+                Some(columns)
+            };
+            self.rows(columns, |columns, row, calendar| flow(columns.fields(row)?, calendar), keep)?;
         } else {
             let read = self.objects(|object, calendar| flow(Fields::from_json(object)?, calendar), &mut keep);
             self.conclude(read)?;

@@ -51,10 +51,8 @@ impl Layout {
         let time = calendar.time(row.cell(self.time)?)?.second();
         let value = cells::count(row.cell(self.value)?)?;
         let name = self.name.map_or(Ok("all"), |column| row.cell(column))?;
-        if name.len() > MAX_NAME_BYTES || name.contains('\n') {
-            return Err(Unclear::Ambiguous(format!(
-                "its name has several lines or more than {MAX_NAME_BYTES} bytes; a quote may be left open"
-            )));
+        if name.len() > MAX_NAME_BYTES {
+            return Err(format!("its name is longer than {MAX_NAME_BYTES} bytes").into());
         }
         Ok(Point { time, name: name.into(), value })
     }

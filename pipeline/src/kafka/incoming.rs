@@ -1,7 +1,9 @@
 //! Reads the messages of a flows topic, in whichever format each is, and finds out what a topic holds.
 
 use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -15,11 +17,16 @@ use flowseer_schemas::raw::{HEARTBEAT_HEADER, Heartbeat, RECEIVED_HEADER, RECORD
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Millis};
 use rdkafka::Message as _;
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::bindings::{rd_kafka_header_get_last, rd_kafka_message_headers};
+use rdkafka::message::BorrowedMessage;
 use tracing::info;
 
 use super::Cluster;
 use crate::clock::{self, Shutdown};
+
+static HEARTBEAT: LazyLock<CString> = LazyLock::new(|| CString::new(HEARTBEAT_HEADER).unwrap_or_default());
+static RECEIVED: LazyLock<CString> = LazyLock::new(|| CString::new(RECEIVED_HEADER).unwrap_or_default());
+static RECORDS: LazyLock<CString> = LazyLock::new(|| CString::new(RECORDS_HEADER).unwrap_or_default());
 
 const MAX_HEARTBEAT_BYTES: usize = 512;
 /// How many messages at the end of each partition tell what a topic holds.
@@ -27,10 +34,15 @@ const SAMPLED_MESSAGES: i64 = 200;
 /// Fewer messages that look like nothing are taken for stray ones.
 const MIN_UNKNOWN_MESSAGES: u64 = 10;
 
-fn header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
-    let headers = message.headers()?;
-    // The library panics on a header name that is not UTF-8, unless it is asked to try.
-    (0..headers.count()).filter_map(|index| headers.try_get(index)).find(|header| header.key == name)?.value
+/// The library's own accessors panic on any header whose name is not UTF-8.
+fn header<'a>(message: &'a BorrowedMessage<'_>, name: &CStr) -> Option<&'a [u8]> {
+    let (mut headers, mut value, mut length) = (std::ptr::null_mut(), std::ptr::null(), 0);
+    // SAFETY: the headers and their values belong to the message, and last as long as it does.
+    unsafe {
+        let found = rd_kafka_message_headers(message.ptr(), &mut headers) as i32 == 0
+            && rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut length) as i32 == 0;
+        (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length))
+    }
 }
 
 pub fn written(message: &BorrowedMessage<'_>) -> Millis {
@@ -92,8 +104,7 @@ impl FlowsReader {
         written: Millis,
     ) -> Result<Message<'a>, String> {
         let payload = message.payload().ok_or("the message has no value")?;
-        let (heartbeat_version, records_version) =
-            (header(message, HEARTBEAT_HEADER), header(message, RECORDS_HEADER));
+        let (heartbeat_version, records_version) = (header(message, &HEARTBEAT), header(message, &RECORDS));
         if heartbeat_version.or(records_version).is_some_and(|version| version != VERSION.as_bytes()) {
             return Err(format!("its header names another version of the format than {VERSION}"));
         }
@@ -101,7 +112,8 @@ impl FlowsReader {
             return Ok(Message::Heartbeat(self.heartbeat.insert(heartbeat(payload)?)));
         }
         let format = match Look::of(payload) {
-            _ if records_version.is_some() => Format::Raw,
+            // What came over UDP is a datagram, whatever else it may look like.
+            _ if records_version.or(header(message, &RECEIVED)).is_some() => Format::Raw,
             Look::Readable(format) if self.format.is_none_or(|set| set == format) => format,
             look @ Look::Readable(_) => {
                 return Err(format!("it looks like {look}, and `flows.format` is another"));
@@ -133,7 +145,7 @@ fn datagram<'a>(
     payload: &'a [u8],
     written: Millis,
 ) -> Result<Datagram<'a>, String> {
-    let received = match header(message, RECEIVED_HEADER) {
+    let received = match header(message, &RECEIVED) {
         Some(digits) => str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).map(Millis),
         None => Some(written),
     };
@@ -167,7 +179,8 @@ impl Cluster {
         while !shutdown.requested() {
             let mut looks = BTreeMap::<Look, u64>::new();
             self.read_tails("aggregate", &topic, SAMPLED_MESSAGES, |message| {
-                let is_ours = header(message, HEARTBEAT_HEADER).or(header(message, RECORDS_HEADER)).is_some();
+                let is_ours =
+                    [&HEARTBEAT, &RECEIVED, &RECORDS].iter().any(|name| header(message, name).is_some());
                 let look = if is_ours {
                     Look::Readable(Format::Raw)
                 } else {

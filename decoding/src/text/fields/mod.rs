@@ -38,6 +38,8 @@ pub struct Columns {
     known: Vec<(usize, Field)>,
     /// A row has to reach its last byte count. Spreadsheets leave out empty cells at the end.
     needed: usize,
+    /// Its CSV does not say which records it has scaled.
+    is_nfdumps: bool,
 }
 
 impl Columns {
@@ -52,8 +54,15 @@ impl Columns {
         let last_counter =
             known.iter().rfind(|(_, field)| matches!(field, Bytes | OutBytes)).map(|&(column, _)| column);
         let needed = 1 + last_counter.max(header.find(&["resp_ip_bytes"]))?;
-        describes_flows(|wanted| known.iter().any(|&(_, field)| field == wanted))
-            .then_some(Self { known, needed })
+        describes_flows(|wanted| known.iter().any(|&(_, field)| field == wanted)).then_some(Self {
+            known,
+            needed,
+            is_nfdumps: header.find(&["ibyt", "firstseen"]).is_some(),
+        })
+    }
+
+    pub fn has_both_addresses(&self) -> bool {
+        [SrcAddr, DstAddr].iter().all(|wanted| self.known.iter().any(|(_, field)| field == wanted))
     }
 
     pub fn fields<'a>(&self, row: &Row<'a>) -> Result<Fields<'a>, String> {
@@ -63,6 +72,7 @@ impl Columns {
             let text = row.text(column)?;
             fields.set(field, text.parse().map_or(Value::Text(text.into()), Value::Whole));
         }
+        fields.set(Scaled, Value::Whole(self.is_nfdumps.into()));
         Ok(fields)
     }
 }
@@ -134,13 +144,11 @@ impl<'a> Fields<'a> {
             return Err("it has neither an address nor a counter".to_owned().into());
         }
         let (bytes, out_bytes) = (self.count(Bytes)?, self.count(OutBytes)?);
-        // A rate of 1 keeps a configured default from scaling the counters a second time.
-        let scaled = self.label::<u32>(Scaled).filter(|&flag| flag == 1);
         let rate = self
             .count(SamplingRate)?
             .filter(|&rate| rate > 0)
-            .map(|rate| rate.try_into().unwrap_or(u32::MAX))
-            .or(scaled);
+            .map(|rate| rate.try_into().unwrap_or(u32::MAX));
+        let unstated = if self.label(Scaled) == Some(1_u8) { Sampling::Scaled } else { Sampling::Unstated };
         let protocol = |field| self.label(field).or_else(|| names::protocol_named(&self.text(field)?));
         let counts = self.counts()?;
         Ok(Some(Flow {
@@ -156,7 +164,7 @@ impl<'a> Fields<'a> {
                 .filter(|&out| out > 0 && (Some(out) != bytes || self.value(FirewallEvent).is_some()))),
             post_bytes: self.count(PostBytes)?,
             sampling_rate: rate,
-            sampling: rate.map_or(Sampling::Unstated, |_| Sampling::Record),
+            sampling: rate.map_or(unstated, |_| Sampling::Record),
             nat_dst_addr: self.address(NatDstAddr)?.and_then(Address::specified),
             nat_dst_port: self.label(NatDstPort).filter(|&port| port > 0),
             direction: self.direction(),

@@ -36,10 +36,12 @@ fields! {
     /// When pmacct wrote the row.
     Flushed: "stamp_updated",
     Seconds: "duration" | "td",
-    SrcAddr: "src_addr" | "ip_src" | "sa" | "src4_addr" | "src6_addr" | "srcaddr" | "id.orig_h" | "src_ip" | "src",
-    DstAddr: "dst_addr" | "ip_dst" | "da" | "dst4_addr" | "dst6_addr" | "dstaddr" | "id.resp_h" | "dst_ip" | "dst",
-    SrcPort: "src_port" | "port_src" | "sp" | "srcport" | "id.orig_p",
-    DstPort: "dst_port" | "port_dst" | "dp" | "dstport" | "id.resp_p",
+    SrcAddr: "src_addr" | "ip_src" | "sa" | "src4_addr" | "src6_addr" | "srcaddr" | "id.orig_h" | "src_ip" | "src"
+        | "source_ip",
+    DstAddr: "dst_addr" | "ip_dst" | "da" | "dst4_addr" | "dst6_addr" | "dstaddr" | "id.resp_h" | "dst_ip" | "dst"
+        | "dest_ip" | "dest" | "destination_ip",
+    SrcPort: "src_port" | "port_src" | "sp" | "srcport" | "id.orig_p" | "source_port",
+    DstPort: "dst_port" | "port_dst" | "dp" | "dstport" | "id.resp_p" | "dest_port" | "destination_port",
     Protocol: "protocol" | "proto" | "pr",
     IpProtocol: "ip_proto",
     Bytes: "bytes" | "ibyt" | "in_bytes" | "orig_ip_bytes",

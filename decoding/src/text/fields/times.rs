@@ -5,7 +5,7 @@ use flowseer_schemas::{Hour, Millis, Second};
 use super::names::Field::{self, *};
 use super::{Fields, Value};
 use crate::Flow;
-use crate::text::cells::{Calendar, Unclear, Written, quoted};
+use crate::text::cells::{Calendar, KNOWN_TIMES, Unclear, Written, quoted};
 
 const ZONE_STEP_MILLIS: i64 = 15 * 60 * Second::MILLIS;
 const MAX_ZONE_MILLIS: i64 = 14 * Hour::MILLIS;
@@ -42,9 +42,15 @@ impl Fields<'_> {
                 (start.or(end.map(|end| end - duration)), end.or(start.map(|start| start + duration)));
         }
         end = end.or(during.filter(|&during| Some(during) >= start));
-        let received = first_of(&[Received, ReceivedNanos, Flushed])?.or(written).or(end.max(start));
-        let received = received.ok_or_else(|| "it has no time".to_owned())?;
-        Ok(Flow { received, exported: first_of(&[Exported])?, start, end, ..Flow::default() })
+        // A collector's arithmetic can wrap. Such a time is none, and could not be written and read again.
+        let [start, end] = [start, end].map(|time| time.filter(|time| KNOWN_TIMES.contains(&time.0)));
+        let exported = first_of(&[Exported])?;
+        let received =
+            first_of(&[Received, ReceivedNanos, Flushed])?.or(written).or(exported).or(end.max(start));
+        let received = received
+            .filter(|time| KNOWN_TIMES.contains(&time.0))
+            .ok_or_else(|| "it has no time from 1970 to 2106".to_owned())?;
+        Ok(Flow { received, exported, start, end, ..Flow::default() })
     }
 
     /// pmacct writes its collector's local time and does not say so. The message's own timestamp shows the

@@ -5,10 +5,10 @@ use std::process::Command;
 use super::{Process, Sandbox, cache, free_port, needs, repository, succeed};
 
 pub struct Broker {
+    process: Option<Process>,
     folder: Sandbox,
     /// Where clients connect in plain text.
     pub address: String,
-    process: Option<Process>,
 }
 
 impl Broker {
@@ -48,6 +48,10 @@ impl Broker {
 
     pub fn wait_until_up(&mut self) {
         self.process.as_mut().unwrap().wait_for("Kafka Server started", 1);
+    }
+
+    pub fn stop(&mut self) {
+        self.process.take().unwrap().end();
     }
 
     pub fn kill(&mut self) {

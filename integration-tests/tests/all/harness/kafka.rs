@@ -1,7 +1,9 @@
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use flowseer_schemas::messages::{DeviceForecast, Rate, Threshold};
+use flowseer_operators::synthetic::Export;
+use flowseer_schemas::messages::{Counters, DeviceForecast, Rate, Threshold};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Second};
@@ -9,7 +11,7 @@ use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -31,6 +33,10 @@ pub struct Kafka {
 fn producer(brokers: &str, codec: &str) -> BaseProducer {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", brokers).set("enable.idempotence", "true").set("compression.type", codec);
+    config
+        .set("message.timeout.ms", "0")
+        .set("delivery.report.only.error", "true")
+        .set("reconnect.backoff.max.ms", "500");
     config.create().unwrap()
 }
 
@@ -77,7 +83,7 @@ impl Kafka {
 
     fn client(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &self.brokers);
+        config.set("bootstrap.servers", &self.brokers).set("reconnect.backoff.max.ms", "500");
         config
     }
 
@@ -85,9 +91,13 @@ impl Kafka {
         let headers = headers
             .iter()
             .fold(OwnedHeaders::new(), |all, &(key, value)| all.insert(Header { key, value: Some(value) }));
-        self.producer
-            .send(BaseRecord::to(&self.input).partition(partition).key(key).payload(value).headers(headers))
-            .unwrap();
+        let mut record =
+            BaseRecord::to(&self.input).partition(partition).key(key).payload(value).headers(headers);
+        while let Err((error, unsent)) = self.producer.send(record) {
+            assert_eq!(error, KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull));
+            self.producer.poll(Duration::from_millis(10));
+            record = unsent;
+        }
     }
 
     /// Closes every window that input up to now can have opened, and waits until the hours are published.
@@ -107,6 +117,41 @@ impl Kafka {
                 .iter()
                 .any(|forecast| forecast.origin > last_hour)
         });
+    }
+
+    /// As `collect` would write it, to the partition that Kafka's Java client would choose.
+    pub fn datagram(&self, export: &Export, partitions: u32) {
+        let key = export.exporter.to_string();
+        self.send(
+            java_partition(key.as_bytes(), partitions),
+            &key,
+            &export.payload,
+            &[("received", &export.received.0.to_string())],
+        );
+    }
+
+    pub fn heartbeat(&self, heartbeat: &Heartbeat, partitions: u32) {
+        let json = serde_json::to_vec(heartbeat).unwrap();
+        (0..partitions).for_each(|partition| self.send(partition as i32, "", &json, &[("heartbeat", "1")]));
+    }
+
+    /// Deletes a partition's messages before `offset`, as retention would.
+    pub fn delete_before(&self, topic: Topic, partition: i32, offset: Offset) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(&self.name(topic), partition, offset).unwrap();
+        block_on(self.admin().delete_records(&list, &AdminOptions::new())).unwrap();
+    }
+
+    /// The totals of the counters topic.
+    pub fn counters(&self) -> BTreeMap<String, u64> {
+        let latest: BTreeMap<_, _> = self
+            .values::<Counters>(Topic::Counters)
+            .into_iter()
+            .map(|of| ((of.role, of.slot), of.counters))
+            .collect();
+        let mut totals = BTreeMap::new();
+        latest.into_values().flatten().for_each(|(name, amount)| *totals.entry(name).or_default() += amount);
+        totals
     }
 
     pub fn flush(&self) {
@@ -130,11 +175,14 @@ impl Kafka {
         answer.unwrap().remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
     }
 
-    /// Visits what a `read_committed` reader sees from `start` on.
-    pub fn scan(&self, topic: Topic, start: Offset, mut visit: impl FnMut(OwnedMessage)) {
-        let (mut unfinished, mut list) = (self.partitions(topic), TopicPartitionList::new());
-        (0..unfinished)
-            .for_each(|partition| list.add_partition_offset(&self.name(topic), partition, start).unwrap());
+    /// A `read_committed` reader of these topics, from `start` on.
+    pub fn reader(&self, topics: &[Topic], start: Offset) -> BaseConsumer {
+        let mut list = TopicPartitionList::new();
+        for &topic in topics {
+            (0..self.partitions(topic)).for_each(|partition| {
+                list.add_partition_offset(&self.name(topic), partition, start).unwrap()
+            });
+        }
         let mut config = self.client();
         config
             .set("group.id", "test-reader")
@@ -143,9 +191,14 @@ impl Kafka {
         config
             .set("enable.partition.eof", "true")
             .set("fetch.queue.backoff.ms", "10")
-            .set("fetch.wait.max.ms", "10");
+            .set("fetch.wait.max.ms", "50");
         let consumer: BaseConsumer = config.set("auto.offset.reset", "earliest").create().unwrap();
         consumer.assign(&list).unwrap();
+        consumer
+    }
+
+    pub fn scan(&self, topic: Topic, start: Offset, mut visit: impl FnMut(OwnedMessage)) {
+        let (mut unfinished, consumer) = (self.partitions(topic), self.reader(&[topic], start));
         let mut finished = std::collections::HashSet::new();
         while unfinished > 0 {
             match consumer.poll(TIMEOUT).unwrap() {
@@ -203,4 +256,19 @@ impl Kafka {
             self.last_second() >= Some(received - 1) && self.last_hour() >= Some((received - 120).hour() - 1)
         });
     }
+}
+
+/// MurmurHash2 with the seed that Kafka's Java client uses.
+pub fn java_partition(key: &[u8], partitions: u32) -> i32 {
+    let mix = |value: u32| value.wrapping_mul(0x5bd1_e995);
+    let (words, tail) = key.as_chunks();
+    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, &word| {
+        let word = mix(u32::from_le_bytes(word));
+        mix(hash) ^ mix(word ^ word >> 24)
+    });
+    if !tail.is_empty() {
+        hash = mix(hash ^ tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)));
+    }
+    hash = mix(hash ^ hash >> 13);
+    (((hash ^ hash >> 15) & 0x7fff_ffff) % partitions) as i32
 }

@@ -2,10 +2,11 @@ pub mod brokers;
 pub mod kafka;
 pub mod operators;
 pub mod outputs;
+pub mod proxy;
 pub mod traffic;
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
@@ -72,11 +73,13 @@ pub fn succeed(command: &mut Command) -> String {
 pub struct Sandbox {
     folder: TempDir,
     settings: Vec<(String, String)>,
+    /// Its name in the target folder.
+    pub binary: String,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), settings: Vec::new() }
+        Self { folder: TempDir::new().unwrap(), settings: Vec::new(), binary: "flowseer".to_owned() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -92,13 +95,16 @@ impl Sandbox {
     }
 
     pub fn set(&mut self, setting: &str, value: &str) -> &mut Self {
-        self.settings
-            .push((format!("FLOWSEER_{}", setting.replace('.', "__").to_uppercase()), value.to_owned()));
+        self.environment(&format!("FLOWSEER_{}", setting.replace('.', "__").to_uppercase()), value)
+    }
+
+    pub fn environment(&mut self, variable: &str, value: &str) -> &mut Self {
+        self.settings.push((variable.to_owned(), value.to_owned()));
         self
     }
 
     fn command(&self, arguments: &str) -> Command {
-        let binary = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("flowseer");
+        let binary = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(&self.binary);
         let mut command = self.program(binary, arguments);
         command.envs(self.settings.iter().cloned());
         command
@@ -116,18 +122,14 @@ impl Sandbox {
         text(output.stderr)
     }
 
-    /// Expects exit code 1 and one error, which holds all of `phrases`.
+    /// Expects exit code 1 and one error, which holds all of `phrases`. Returns the log.
     #[track_caller]
-    pub fn refuses(&self, arguments: &str, phrases: &[&str]) {
-        let output = self.command(arguments).output().unwrap();
-        let log = text(output.stderr);
-        assert_eq!(
-            (output.status.code(), log.lines().filter(|line| line.starts_with("error: ")).count()),
-            (Some(1), 1),
-            "{log}"
-        );
+    pub fn refuses(&self, arguments: &str, phrases: &[&str]) -> String {
+        let log = self.start(arguments).failure();
+        assert_eq!(log.lines().filter(|line| line.starts_with("error: ")).count(), 1, "{log}");
         let error = log.split_once("error: ").unwrap().1;
         phrases.iter().for_each(|phrase| assert!(error.contains(phrase), "{phrase:?} is not in: {error}"));
+        log
     }
 
     pub fn start(&self, arguments: &str) -> Process {
@@ -174,7 +176,7 @@ pub struct Process {
 
 impl Process {
     pub fn log(&self) -> String {
-        std::fs::read_to_string(&self.log).unwrap()
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
     pub fn signal(&self, name: &str) {
@@ -189,16 +191,57 @@ impl Process {
         });
     }
 
+    /// Of the running process, in megabytes: `VmRSS` now, or `VmHWM` at its peak.
+    pub fn memory(&self, measure: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.split_once(measure).unwrap().1.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+            / 1_024
+    }
+
+    /// The status and the body of a page that the process serves with its metrics.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let log = self.log();
+        let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0;
+        let (mut stream, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n")
+            .and_then(|()| stream.read_to_string(&mut answer))
+            .unwrap();
+        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    /// The sum of the samples whose name and labels start so.
+    pub fn metric(&self, start: &str) -> Option<f64> {
+        let (_, page) = self.get("/metrics");
+        let samples = page
+            .lines()
+            .filter(|line| line.strip_prefix("flowseer_").is_some_and(|line| line.starts_with(start)));
+        samples
+            .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
+            .reduce(|sum, value| sum + value)
+    }
+
     pub fn assert_running(&mut self) {
         assert_eq!(self.child.try_wait().unwrap(), None, "{}", self.log());
     }
 
+    /// Waits for an exit with code 1, and returns the log.
+    fn failure(mut self) -> String {
+        wait_until("the process has failed", || self.child.try_wait().unwrap().is_some());
+        assert_eq!(self.child.wait().unwrap().code(), Some(1), "{}", self.log());
+        self.log()
+    }
+
     /// Sends SIGTERM, expects a clean exit, and returns the log.
     pub fn stop(mut self) -> String {
+        assert!(self.end(), "{}", self.log());
+        self.log()
+    }
+
+    /// Sends SIGTERM, and returns whether the exit was clean.
+    pub fn end(&mut self) -> bool {
         self.signal("TERM");
         wait_until("the process has stopped", || self.child.try_wait().unwrap().is_some());
-        assert!(self.child.wait().unwrap().success(), "{}", self.log());
-        self.log()
+        self.child.wait().unwrap().success()
     }
 }
 

@@ -27,7 +27,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Runtime::load(Path::new(&library), Provider::Cpu).unwrap()
 });
 
-fn model(task: Task) -> Model {
+pub fn model(task: Task) -> Model {
     let onnx = std::fs::read(super::repository().join("pipeline/models").join(task.file_name())).unwrap();
     Model::load(&RUNTIME, &onnx, task, "starter").unwrap()
 }

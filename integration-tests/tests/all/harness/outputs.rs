@@ -8,6 +8,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Float32Type, Float64Type, Int32Type, Int64Type, TimestampMillisecondType};
 use flowseer_schemas::messages::*;
 use flowseer_schemas::tables::Table;
+use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Millis, Second};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
@@ -190,6 +191,21 @@ impl Outputs {
         self.rate_forecasts.retain(|forecast| forecast.origin <= received);
         self.gaps.retain(|gap| gap.end < if gap.stream.is_some() { received } else { origin.first_second() });
         self
+    }
+
+    pub fn add(&mut self, topic: Topic, json: &[u8]) {
+        fn push<T: serde::de::DeserializeOwned>(list: &mut Vec<T>, json: &[u8]) {
+            list.push(serde_json::from_slice(json).unwrap());
+        }
+        match topic {
+            Topic::Volumes => push(&mut self.volumes, json),
+            Topic::Thresholds => push(&mut self.thresholds, json),
+            Topic::DeviceForecasts => push(&mut self.device_forecasts, json),
+            Topic::Rates => push(&mut self.rates, json),
+            Topic::RateForecasts => push(&mut self.rate_forecasts, json),
+            Topic::Gaps => push(&mut self.gaps, json),
+            other => panic!("{other:?} is no output"),
+        }
     }
 
     /// The last revision of each volume.

@@ -1,0 +1,171 @@
+//! Exactly-once under faults: three brokers, three workers and continuous input, against an undisturbed run.
+//!
+//! `./just test` runs each kind of fault once. `./just chaos` runs a hundred, and then checks that a build with a
+//! planted mistake fails.
+
+mod faults;
+mod input;
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use flowseer_schemas::topics::Topic;
+use flowseer_schemas::{Hour, Second};
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
+use rdkafka::{Message, Offset};
+
+use self::faults::{Fault, Stage};
+use crate::harness::kafka::Kafka;
+use crate::harness::outputs::Outputs;
+use crate::harness::{Sandbox, wait_until};
+
+const OUTPUTS: [Topic; 6] = [
+    Topic::Volumes,
+    Topic::Thresholds,
+    Topic::DeviceForecasts,
+    Topic::Rates,
+    Topic::RateForecasts,
+    Topic::Gaps,
+];
+
+/// Stops the threads of a run, also when it fails.
+struct Switch<'a>(&'a AtomicBool);
+
+impl Drop for Switch<'_> {
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::SeqCst);
+    }
+}
+
+/// Reads the output as it appears, for as long as `reading` holds.
+fn follow(
+    kafka: &Kafka,
+    consumer: rdkafka::consumer::BaseConsumer,
+    seen: &Mutex<Outputs>,
+    reading: &AtomicBool,
+) {
+    let topics: BTreeMap<_, _> = OUTPUTS.map(|topic| (kafka.name(topic), topic)).into();
+    while reading.load(Ordering::SeqCst) {
+        let Some(Ok(message)) = consumer.poll(Duration::from_millis(100)) else { continue };
+        message
+            .payload()
+            .into_iter()
+            .for_each(|json| seen.lock().unwrap().add(topics[message.topic()], json));
+    }
+}
+
+fn progress(seen: &Mutex<Outputs>) -> (Option<Second>, Option<Hour>) {
+    let seen = seen.lock().unwrap();
+    (seen.rates.last().map(|rate| rate.second), seen.thresholds.last().map(|threshold| threshold.hour))
+}
+
+fn survive(faults: &[Fault], seed: u64, binary: &str) {
+    let Some(mut stage) = Stage::new(binary) else { return };
+    let (kafka, mut rng) =
+        (&Kafka::at(&stage.brokers(), &mut stage.sandbox), ChaCha8Rng::seed_from_u64(seed));
+    stage.start_workers();
+    let (seen, written) = (&Mutex::new(Outputs::default()), &Mutex::new(input::START));
+    let (feeding, reading) = (&AtomicBool::new(true), &AtomicBool::new(true));
+
+    let (last, bytes_in) = std::thread::scope(|scope| {
+        let (feed_switch, _read_switch, reader) =
+            (Switch(feeding), Switch(reading), kafka.reader(&OUTPUTS, Offset::Beginning));
+        let feeder = scope.spawn(move || input::feed(kafka, seed, written, feeding));
+        scope.spawn(move || follow(kafka, reader, seen, reading));
+        for (number, &fault) in (1..).zip(faults) {
+            let started = Instant::now();
+            stage.inflict(fault, &mut rng);
+            // Both lanes have to publish what was written only after the fault.
+            let mark = *written.lock().unwrap();
+            wait_until("the pipeline has moved on", || {
+                stage.assert_workers_run();
+                let (second, hour) = progress(seen);
+                second > Some(mark) && hour >= Some(mark.hour())
+            });
+            println!("fault {number}: {fault:?}; past {mark} after {:.1?}", started.elapsed());
+        }
+        drop(feed_switch);
+        let (bytes_in, last) = (feeder.join().unwrap(), *written.lock().unwrap());
+        wait_until("all is published", || {
+            stage.assert_workers_run();
+            progress(seen) == (Some(last - 1), Some(last.hour() - 1))
+        });
+        std::thread::sleep(Duration::from_secs(2));
+        (last, bytes_in)
+    });
+    println!("workers started over after these failures: {:?}", stage.stop_workers());
+
+    let mut calm = Sandbox::new();
+    let reference = Kafka::at(&kafka.brokers, &mut calm);
+    let mut run = crate::live::start_run(calm.set("kafka.flows_topic", &kafka.input));
+    reference.wait_for(&mut run, last);
+    run.stop();
+
+    let undisturbed = reference.outputs();
+    undisturbed.assert_all_kinds_present();
+    println!(
+        "{} volumes, {} device forecasts and {} rate forecasts to compare",
+        undisturbed.volumes.len(),
+        undisturbed.device_forecasts.len(),
+        undisturbed.rate_forecasts.len()
+    );
+    std::mem::take(&mut *seen.lock().unwrap()).assert_equals(undisturbed.clone());
+    kafka.outputs().assert_equals(undisturbed.clone());
+    let letters = |kafka: &Kafka| {
+        let mut letters: Vec<_> = kafka
+            .messages(Topic::DeadLetters)
+            .iter()
+            .map(|letter| letter.payload().unwrap().to_vec())
+            .collect();
+        letters.sort();
+        letters
+    };
+    assert_eq!(
+        (letters(kafka), kafka.counters()),
+        (letters(&reference), reference.counters()),
+        "dead letters or counters differ"
+    );
+    assert_accounts_balance(&kafka.counters(), bytes_in, undisturbed.totals().values().sum());
+}
+
+/// The equations of docs/definitions.md, with the bytes that the test wrote and those in the volumes topic.
+fn assert_accounts_balance(counters: &BTreeMap<String, u64>, bytes_in: u64, in_volumes: u64) {
+    println!("{bytes_in} bytes in, {in_volumes} in volumes; {counters:?}");
+    let sum = |names: &str| {
+        names.split(' ').map(|name| counters.get(&format!("{name}_bytes")).unwrap_or(&0)).sum::<u64>()
+    };
+    assert_eq!((sum("reported"), sum("volume")), (bytes_in, in_volumes));
+    assert_eq!(bytes_in, sum("filtered restated addressless ipv4 ipv6"));
+    let left_out = sum("duplicate unmatched_ipv4 unmatched_ipv6 too_old never_sent over_device_limit");
+    assert_eq!(sum("ipv4 ipv6") + counters["bytes_between_devices"], in_volumes + left_out);
+    assert!(["restated", "duplicate", "unmatched_ipv4", "too_old"].iter().all(|name| sum(name) > 0));
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+#[test]
+fn one_fault_of_each_kind_changes_nothing() {
+    survive(&Fault::ALL, 1, "flowseer");
+}
+
+#[test]
+#[ignore = "./just chaos"]
+fn many_faults_change_nothing() {
+    let (count, seed) = (setting("CHAOS_FAULTS", 100) as usize, setting("CHAOS_SEED", 1));
+    let mut faults: Vec<_> = Fault::ALL.into_iter().cycle().take(count).collect();
+    faults.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
+    survive(&faults, seed, "flowseer");
+}
+
+#[test]
+#[ignore = "./just chaos"]
+#[should_panic(expected = "differ")]
+fn a_build_that_commits_its_offsets_apart_fails() {
+    survive(&Fault::ALL, 1, "flowseer-sabotaged");
+}

@@ -1,0 +1,75 @@
+//! Metrics, probes and logs, through a broker's outage.
+
+use flowseer_operators::tally::Counter;
+
+use crate::harness::brokers::Broker;
+use crate::harness::kafka::Kafka;
+use crate::harness::{Sandbox, repository, wait_until};
+use crate::live::start_run;
+use crate::recovery::{NOON, write_minutes};
+
+fn manual(page: &str) -> String {
+    std::fs::read_to_string(repository().join("docs").join(page)).unwrap()
+}
+
+#[test]
+fn an_outage_is_waited_out_and_shows_in_the_probes_and_the_metrics() {
+    let (Some(mut broker), mut sandbox) = (Broker::single(), Sandbox::new()) else { return };
+    let kafka = Kafka::at(&broker.address, &mut sandbox);
+    let mut run = start_run(sandbox.set("metrics.listen", "127.0.0.1:0").set("log.format", "json"));
+    write_minutes(&kafka, 0..30, 4);
+    wait_until("all is read", || {
+        run.metric("records_total") == Some(240.0)
+            && run.metric("lag_messages{partition=\"0\",role=\"aggregate\"") == Some(0.0)
+    });
+    assert_eq!([run.get("/healthz").0, run.get("/readyz").0, run.get("/other").0], [200, 200, 404]);
+
+    broker.kill();
+    wait_until("it is not ready", || run.get("/readyz").0 == 503);
+    assert_eq!(run.get("/healthz").0, 200);
+    broker.start();
+    write_minutes(&kafka, 30..63, 4);
+    kafka.wait_for(&mut run, NOON + 63 * 60);
+    wait_until("it is ready again", || {
+        run.get("/readyz").0 == 200 && run.metric("forecast_age_seconds{role=\"devices\"").is_some()
+    });
+    assert_eq!(kafka.outputs().totals().into_values().collect::<Vec<_>>(), [6_000; 8]);
+
+    for (metric, value) in [
+        ("progress_timestamp_seconds{partition=\"3\"}", (NOON + 63 * 60).0 as f64),
+        ("exporter_sampling_rate{exporter=\"192.0.2.1\"}", 10.0),
+        ("owned_partitions", 6.0),
+        ("tracked_devices", 8.0),
+        ("model_info{model=\"lstm-rates-", 1.0),
+    ] {
+        wait_until(&format!("{metric} is {value}"), || run.metric(metric) == Some(value));
+    }
+    assert!(
+        ["commit_seconds_sum", "inference_seconds_sum", "forecast_age_seconds"]
+            .iter()
+            .all(|metric| run.metric(metric) > Some(0.0))
+    );
+    let ((_, page), explained) = (run.get("/metrics"), manual("operations.md"));
+    for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE flowseer_")?.split(' ').next()) {
+        let is_counter = Counter::ALL.iter().any(|counter| name == format!("{}_total", counter.name()));
+        assert!(
+            is_counter || explained.contains(&format!("`{name}`")),
+            "{name} is not in docs/operations.md"
+        );
+    }
+    for line in run.stop().lines() {
+        let entry: serde_json::Value = serde_json::from_str(line).unwrap();
+        assert!(["timestamp", "level", "message"].iter().all(|key| entry[key].is_string()), "{line}");
+    }
+}
+
+#[test]
+fn the_manual_explains_every_counter() {
+    let definitions = manual("definitions.md");
+    for counter in Counter::ALL {
+        assert!(
+            definitions.contains(&format!("| `{}` | {} |", counter.name(), counter.meaning())),
+            "{counter:?}"
+        );
+    }
+}
