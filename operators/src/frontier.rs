@@ -49,7 +49,8 @@ impl Frontier {
         partition.passed = partition.passed.max(report.passed);
         // An idle partition catches up to where the others were at its previous report. It has been
         // found empty since, so a backlog that began on all partitions at once cannot be skipped.
-        if report.idle && !has_heartbeats {
+        // One that has never had a message was added after the heartbeats were written.
+        if report.idle && (!has_heartbeats || report.passed.is_none()) {
             partition.passed = partition.passed.max(partition.idle_mark);
             partition.idle_mark = furthest;
         } else {
@@ -89,6 +90,8 @@ mod tests {
         assert_eq!(passed_after(&[idle(), idle(), at(0, 9_000)]), None);
         assert_eq!(passed_after(&[at(0, 50), idle(), at(0, 9_000), idle()]), Some(50));
         let beating = Report { last_heartbeat: Some(Second(50)), ..at(0, 50) };
-        assert_eq!(passed_after(&[beating, idle(), idle()]), None);
+        let behind = || Report { idle: true, ..at(1, 20) };
+        assert_eq!(passed_after(&[beating.clone(), behind(), behind()]), Some(20));
+        assert_eq!(passed_after(&[beating, idle(), idle()]), Some(50));
     }
 }

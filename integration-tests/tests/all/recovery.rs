@@ -71,6 +71,16 @@ fn after_ten_minutes() -> Option<(Sandbox, Kafka)> {
     Some((sandbox, kafka))
 }
 
+fn add_partitions(kafka: &Kafka, in_all: usize) {
+    block_on(
+        kafka.admin().create_partitions([&NewPartitions::new(&kafka.input, in_all)], &AdminOptions::new()),
+    )
+    .unwrap()
+    .remove(0)
+    .unwrap();
+    wait_until("they are there", || kafka.partitions(Topic::Flows) == in_all as i32);
+}
+
 fn stream_gaps(kafka: &Kafka) -> Vec<(i64, i64)> {
     let gaps =
         kafka.values::<Gap>(Topic::Gaps).into_iter().filter(|gap| gap.stream.as_deref() == Some("all"));
@@ -82,15 +92,10 @@ fn added_partitions_move_exporters_and_keep_their_totals() {
     let Some((sandbox, kafka)) = after_ten_minutes() else { return };
     let mut workers = [start_run(&sandbox), sandbox.start("run")];
     workers[1].wait_for("aggregate: working on", 1);
-    block_on(kafka.admin().create_partitions([&NewPartitions::new(&kafka.input, 7)], &AdminOptions::new()))
-        .unwrap()
-        .remove(0)
-        .unwrap();
+    add_partitions(&kafka, 7);
     wait_until("the new partitions are taken up", || {
         let logs = workers.each_ref().map(|worker| worker.log()).concat();
-        logs.contains("[0, 1, 2, 3] of")
-            && logs.contains("[4, 5, 6] of")
-            && kafka.partitions(Topic::Flows) == 7
+        logs.contains("[0, 1, 2, 3] of") && logs.contains("[4, 5, 6] of")
     });
     let moves = |number| [4, 7].map(|count| java_partition(exporter(number).to_string().as_bytes(), count));
     assert!(
@@ -155,6 +160,38 @@ fn other_settings_are_refused_until_their_revision_is_raised() {
     assert!(run.stop().contains("the history is kept"));
     assert_eq!(kafka.outputs().totals()["10.0.0.1"], 6_000);
     sandbox.set("threshold.window_hours", "24").refuses("run --role devices", &["was 48 and is 24", "to 2"]);
+}
+
+#[test]
+fn a_lane_refuses_the_sums_of_a_worker_with_other_settings() {
+    let mut sandbox = Sandbox::new();
+    let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
+    let mut aggregate = sandbox.start("run --role aggregate");
+    aggregate.wait_for("working on", 1);
+    write_minutes(&kafka, 0..1, 4);
+    sandbox.set("devices.ipv4_prefix", "24").refuses("run --role devices", &["a worker with other settings"]);
+}
+
+#[test]
+fn partitions_that_are_added_and_stay_empty_hold_nothing_back() {
+    let Some((mut sandbox, kafka)) = after_ten_minutes() else { return };
+    write_minutes(&kafka, 10..63, 4);
+    add_partitions(&kafka, 6);
+    kafka.wait_for(&mut start_run(sandbox.set("kafka.idle_after", "1s")), NOON + 63 * 60);
+    assert_eq!(kafka.outputs().totals()["10.0.0.1"], 6_000);
+}
+
+#[test]
+fn a_worker_loads_its_state_while_others_commit_without_a_pause() {
+    let mut sandbox = Sandbox::new();
+    let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
+    let first = start_run(sandbox.set("kafka.commit_interval", "1ms"));
+    let _generate = sandbox.start("generate --duration 1s --live");
+    let mut others = [(); 3].map(|()| sandbox.start("run --role aggregate"));
+    others.iter_mut().for_each(|worker| worker.wait_for("working on", 1));
+    let joined = crate::harness::now().second();
+    wait_until("all four are at work", || kafka.last_second() > Some(joined + 2));
+    assert!(!first.stop().contains("starting over"));
 }
 
 #[test]

@@ -17,7 +17,7 @@ use rdkafka::{Message as _, Offset};
 
 use crate::harness::kafka::Kafka;
 use crate::harness::operators::{Message, Pipeline};
-use crate::harness::{Process, Sandbox, wait_until};
+use crate::harness::{Sandbox, wait_until};
 use crate::live::start_run;
 use crate::recovery::NOON;
 
@@ -180,17 +180,13 @@ fn a_takeover_at_a_hundred_thousand_devices() {
     );
     active.stop();
 
-    let mut active = start_run(sandbox.set("devices.steps", "6"));
+    // Partitions go to the member whose name comes first, so the older worker keeps both lanes.
+    let mut active = start_run(sandbox.set("devices.steps", "6").set("kafka.client.client_id", "worker-0"));
     for (signal, hour) in ["TERM", "KILL", "TERM", "KILL"].into_iter().zip(WEEK + 1..) {
-        let mut standby = sandbox.start("run");
-        standby.wait_for("aggregate: working on", 1);
-        let lanes = |worker: &Process| worker.log().matches("devices: working on").count();
-        let before = lanes(&active);
-        wait_until("the device lane is at work again", || lanes(&active) + lanes(&standby) > before);
-        std::thread::sleep(Duration::from_secs(2));
-        if lanes(&standby) > 0 {
-            std::mem::swap(&mut active, &mut standby);
-        }
+        let terms = active.log().matches("devices: working on").count();
+        let mut standby = sandbox.set("kafka.client.client_id", &format!("worker-{hour}")).start("run");
+        ["devices: standing by", "rates: standing by"].iter().for_each(|phrase| standby.wait_for(phrase, 1));
+        active.wait_for("devices: working on", terms + 1);
         let (forecasts, hours) = (
             [Topic::RateForecasts, Topic::DeviceForecasts].map(|topic| kafka.reader(&[topic], Offset::End)),
             kafka.last_hour(),

@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use self::columns::{Column, FlowColumns};
 use self::intake::Intake;
 use self::keys::Samples;
+pub use self::keys::stable_hash;
 use self::progress::Progress;
 use self::shares::DeviceSummer;
 use self::streams::StreamCounter;

@@ -129,8 +129,9 @@ impl KafkaConfig {
         );
         let file = |setting: &str, path: &Option<PathBuf>| -> Result<_> {
             let Some(path) = path else { return Ok(None) };
+            // The path is not shown, since it may be the key itself by mistake.
             std::fs::File::open(path)
-                .with_context(|| format!("setting `kafka.tls.{setting}`: cannot read {}", path.display()))?;
+                .with_context(|| format!("setting `kafka.tls.{setting}`: cannot read its file"))?;
             Ok(Some(path.display().to_string()))
         };
         // A password goes out in the clear only if that is asked for.

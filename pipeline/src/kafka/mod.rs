@@ -1,11 +1,11 @@
 //! Kafka clients with the settings that the promises depend on.
 
 mod connect;
-mod failure;
+pub mod failure;
 pub mod flows;
 pub mod incoming;
 pub mod producer;
-mod state;
+pub mod state;
 mod topics;
 pub mod worker;
 
@@ -19,6 +19,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use self::failure::Failure;
+pub use self::topics::CreationRefused;
 use crate::config::KafkaConfig;
 
 /// How long one request to the cluster may take, retries included.
@@ -73,49 +74,63 @@ impl Cluster {
             topic,
             REQUEST_TIMEOUT,
         )?;
-        let tails: Vec<_> =
-            (0..partitions as i32).map(|partition| (partition, Offset::OffsetTail(messages))).collect();
+        let reader = self.reader(
+            group,
+            topic,
+            (0..partitions as i32).map(|partition| (partition, Offset::OffsetTail(messages))),
+        )?;
         // A busy partition may never be read to its end.
-        self.read_to_end(group, topic, &tails, 2 * messages, |message| {
-            visit(message);
-            Ok(())
-        })
-    }
-
-    /// Reads partitions from the given offsets to their ends. The client needs a group's name, and does not join it.
-    fn read_to_end(
-        &self,
-        group: &str,
-        topic: &str,
-        from: &[(i32, Offset)],
-        most_per_partition: i64,
-        mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let own = [("enable.partition.eof", "true"), ("max.partition.fetch.bytes", "16777216")];
-        let reader = Closing::new(self.consumer(group, &own).create::<BaseConsumer>()?);
-        reader.assign(&offset_list(topic, from.iter().copied())?)?;
-        let mut unfinished: BTreeMap<i32, i64> =
-            from.iter().map(|&(partition, _)| (partition, most_per_partition)).collect();
-        let mut last_heard = Instant::now();
+        let mut unfinished: BTreeMap<_, _> =
+            (0..partitions as i32).map(|partition| (partition, 2 * messages)).collect();
         while !unfinished.is_empty() {
-            match reader.poll(Duration::from_millis(100)) {
-                Some(Ok(message)) => {
+            match reader.next(REQUEST_TIMEOUT)?.ok_or_else(timed_out)? {
+                Read::Message(message) => {
                     if let Some(left) = unfinished.get_mut(&message.partition()) {
-                        visit(&message)?;
+                        visit(&message);
                         *left -= 1;
                     }
                     unfinished.retain(|_, left| *left > 0);
-                    last_heard = Instant::now();
                 }
-                Some(Err(KafkaError::PartitionEOF(done))) => drop(unfinished.remove(&done)),
-                Some(Err(error)) if Failure::of_kafka(&error) == Failure::Permanent => {
-                    return Err(error.into());
-                }
-                _ if last_heard.elapsed() > REQUEST_TIMEOUT => return Err(timed_out().into()),
-                _ => {}
+                Read::End(partition) => drop(unfinished.remove(&partition)),
             }
         }
         Ok(())
+    }
+
+    /// The client needs a group's name, and does not join it.
+    fn reader(
+        &self,
+        group: &str,
+        topic: &str,
+        from: impl Iterator<Item = (i32, Offset)>,
+    ) -> KafkaResult<Reader> {
+        let own = [("enable.partition.eof", "true"), ("max.partition.fetch.bytes", "16777216")];
+        let consumer: BaseConsumer = self.consumer(group, &own).create()?;
+        consumer.assign(&offset_list(topic, from)?)?;
+        Ok(Reader(Closing::new(consumer)))
+    }
+}
+
+struct Reader(Closing<BaseConsumer>);
+
+enum Read<'a> {
+    Message(BorrowedMessage<'a>),
+    /// Of this partition, for now.
+    End(i32),
+}
+
+impl Reader {
+    fn next(&self, patience: Duration) -> KafkaResult<Option<Read<'_>>> {
+        let started = Instant::now();
+        while let Some(left) = patience.checked_sub(started.elapsed()) {
+            match self.0.poll(left) {
+                Some(Ok(message)) => return Ok(Some(Read::Message(message))),
+                Some(Err(KafkaError::PartitionEOF(partition))) => return Ok(Some(Read::End(partition))),
+                Some(Err(error)) if Failure::of_kafka(&error) == Failure::Permanent => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 }
 

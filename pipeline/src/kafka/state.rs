@@ -7,12 +7,14 @@ use anyhow::{Context, Result};
 use flowseer_schemas::stored::{Changes, State};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
 use super::producer::{Record, Sender};
-use super::{Cluster, REQUEST_TIMEOUT, timed_out};
+use super::{Cluster, REQUEST_TIMEOUT, Read, timed_out};
 
-const CHUNK_BYTES: usize = 512 * 1024;
+pub const CHUNK_BYTES: usize = 512 * 1024;
+const LASTING_END: Duration = Duration::from_secs(5);
 /// Longer than another worker's transaction can stay open, with the broker's delay in noticing.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(45);
 
@@ -24,9 +26,8 @@ pub struct StateTopic {
 
 impl StateTopic {
     pub fn load(cluster: &Cluster, group: &str, name: String) -> Result<(Self, State)> {
-        wait_for_open_transactions(cluster, &name)?;
         let mut pieces = BTreeMap::<(String, usize), Vec<u8>>::new();
-        cluster.read_to_end(group, &name, &[(0, Offset::Beginning)], i64::MAX, |message| {
+        read_committed(cluster, group, &name, |message| {
             let key = message.key().and_then(|key| str::from_utf8(key).ok()?.rsplit_once('#'));
             let key = key.and_then(|(entry, index)| Some((entry.to_owned(), index.parse().ok()?)));
             let key = key.with_context(|| {
@@ -65,8 +66,47 @@ impl StateTopic {
     }
 }
 
+/// Reads all that was written before now. The end of the topic will not do for that: other workers keep moving it,
+/// and a replica that lags shows it too early.
+fn read_committed(
+    cluster: &Cluster,
+    group: &str,
+    topic: &str,
+    mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
+) -> Result<()> {
+    let (written, reader) = (
+        wait_for_open_transactions(cluster, topic)?,
+        cluster.reader(group, topic, [(0, Offset::Beginning)].into_iter())?,
+    );
+    let (mut position, mut at_end, mut heard) = (0, false, Instant::now());
+    while position < written {
+        match reader.next(Duration::from_millis(100))? {
+            Some(Read::Message(message)) => {
+                visit(&message)?;
+                (position, at_end, heard) = (message.offset() + 1, false, Instant::now());
+                continue;
+            }
+            Some(Read::End(_)) => (at_end, heard) = (true, Instant::now()),
+            // Compaction can take away the last offsets, so an end that stays is believed.
+            None if at_end && heard.elapsed() > LASTING_END => break,
+            None if heard.elapsed() > REQUEST_TIMEOUT => return Err(timed_out().into()),
+            None => {}
+        }
+        // This passes transaction markers, which no message tells of.
+        position = reader
+            .0
+            .position()?
+            .find_partition(topic, 0)
+            .and_then(|entry| entry.offset().to_raw())
+            .unwrap_or(0)
+            .max(position);
+    }
+    Ok(())
+}
+
+/// Returns the offset up to which all transactions have ended.
 /// A reader stops at the oldest open transaction, and would miss what was committed behind it.
-fn wait_for_open_transactions(cluster: &Cluster, topic: &str) -> KafkaResult<()> {
+fn wait_for_open_transactions(cluster: &Cluster, topic: &str) -> KafkaResult<i64> {
     let client = |isolation| cluster.client(&[("isolation.level", isolation)]).create::<BaseConsumer>();
     let (_, written) = client("read_uncommitted")?.fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?;
     let (stable, started) = (client("read_committed")?, Instant::now());
@@ -76,5 +116,5 @@ fn wait_for_open_transactions(cluster: &Cluster, topic: &str) -> KafkaResult<()>
         }
         std::thread::sleep(Duration::from_millis(50));
     }
-    Ok(())
+    Ok(written)
 }

@@ -17,6 +17,10 @@ const MAX_DEFAULT_REPLICAS: usize = 3;
 
 type Admin = AdminClient<DefaultClientContext>;
 
+#[derive(Debug, thiserror::Error)]
+#[error("Kafka refused to create these topics; have them created:\n{0}")]
+pub struct CreationRefused(String);
+
 pub fn partition_count(
     client: &Client<impl ClientContext>,
     topic: &str,
@@ -77,11 +81,7 @@ impl Cluster {
                 }
             }
         }
-        ensure!(
-            refused.is_empty(),
-            "Kafka refused to create these topics; have them created:\n{}",
-            refused.join("\n")
-        );
+        ensure!(refused.is_empty(), CreationRefused(refused.join("\n")));
         Ok(())
     }
 
@@ -108,6 +108,7 @@ impl Cluster {
         };
         // With one copy in sync, an acknowledged write would not survive that broker.
         config.push(("min.insync.replicas", if replicas >= 3 { "2" } else { "1" }));
+        config.push(("unclean.leader.election.enable", "false"));
         let new = NewTopic {
             name,
             num_partitions: partitions,
@@ -116,6 +117,9 @@ impl Cluster {
         };
         match block_on(admin.create_topics([&new], &options()))?.pop() {
             Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
+            Some(Err((_, cause @ (RDKafkaErrorCode::RequestTimedOut | RDKafkaErrorCode::NotController)))) => {
+                return Err(KafkaError::AdminOp(cause).into());
+            }
             Some(Err((_, cause))) => {
                 let config: String =
                     new.config.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();
@@ -123,7 +127,12 @@ impl Cluster {
                     "--topic {name} --partitions {partitions} --replication-factor {replicas}{config}  # {cause}"
                 )));
             }
-            _ => info!("created the topic {name}"),
+            _ if self.config.replicas.is_none() && replicas == 2 => {
+                warn!(
+                    "created the topic {name} with 2 replicas, as only 2 brokers are up; `kafka.replicas` insists on more"
+                );
+            }
+            _ => info!("created the topic {name}, with {replicas} replicas"),
         }
         Ok(Ok(()))
     }

@@ -19,7 +19,7 @@ use super::dead_letters::DeadLetters;
 use super::pace::{Pace, Standing};
 use crate::kafka::incoming::FlowsReader;
 use crate::kafka::producer::Outgoing;
-use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
+use crate::kafka::worker::{Input, Outbox, Role, Stamp, Wiring, Work};
 use crate::observed::Observed;
 use crate::service::metrics::METRICS;
 
@@ -36,6 +36,7 @@ struct Watch {
 
 pub struct AggregateRole {
     aggregator: Aggregator,
+    stamp: Stamp,
     input: Topic,
     reader: FlowsReader,
     idle_after: Duration,
@@ -45,8 +46,9 @@ pub struct AggregateRole {
 }
 
 impl AggregateRole {
-    pub fn new(settings: &Settings, idle_after: Duration) -> Result<Self> {
+    pub fn new(settings: &Settings, stamp: Stamp, idle_after: Duration) -> Result<Self> {
         Ok(Self {
+            stamp,
             aggregator: Aggregator::new(settings, Lanes::BOTH)?,
             input: if settings.flows.format == Some(Format::Akvorado) {
                 Topic::Relayed
@@ -136,12 +138,12 @@ impl Role for AggregateRole {
                 send(
                     Topic::DeviceSums,
                     sums.chunks(ROWS_PER_MESSAGE).map(<[_]>::to_vec).collect(),
-                    &report,
+                    (self.stamp, &report),
                     outbox,
                 )?;
             }
             if has_news || !counts.is_empty() {
-                send(Topic::RateCounts, pack_counts(counts), &report, outbox)?;
+                send(Topic::RateCounts, pack_counts(counts), (self.stamp, &report), outbox)?;
             }
         }
         let standings =
@@ -178,14 +180,14 @@ fn pack_counts(streams: Vec<StreamCounts>) -> Vec<Vec<StreamCounts>> {
 fn send<Row: Serialize>(
     topic: Topic,
     mut messages: Vec<Vec<Row>>,
-    report: &Report,
+    (stamp, report): (Stamp, &Report),
     outbox: &mut Outbox,
 ) -> Result<()> {
     let last = Partial { rows: messages.pop().unwrap_or_default(), report: report.clone() };
     let no_news =
         || Report { partition: report.partition, partitions: report.partitions, ..Report::default() };
     for partial in messages.into_iter().map(|rows| Partial { rows, report: no_news() }).chain([last]) {
-        outbox.messages.push(Outgoing::new(topic, None, Some(stored::encode(&partial)?)));
+        outbox.messages.push(Outgoing::new(topic, None, Some(stored::encode(&(stamp, partial))?)));
     }
     Ok(())
 }

@@ -13,15 +13,21 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::kafka::producer::Outgoing;
-use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
+use crate::kafka::worker::{Input, Outbox, Role, StoredSettings, Wiring, Work};
 use crate::service::metrics::METRICS;
 
 /// A backlog is committed in transactions of about this many messages; one hour is never divided.
 const MESSAGES_PER_TRANSACTION: usize = 20_000;
 
-fn partial<Row: DeserializeOwned>(message: &BorrowedMessage<'_>) -> Result<Partial<Row>> {
-    stored::decode(message.payload().unwrap_or_default())
-        .with_context(|| format!("{}, offset {}", message.topic(), message.offset()))
+fn partial<Row: DeserializeOwned>(
+    message: &BorrowedMessage<'_>,
+    settings: &StoredSettings,
+) -> Result<Partial<Row>> {
+    let read = || {
+        let (stamp, partial) = stored::decode(message.payload().unwrap_or_default())?;
+        settings.check(stamp).map(|()| partial)
+    };
+    read().with_context(|| format!("{}, offset {}", message.topic(), message.offset()))
 }
 
 fn publish<T: Serialize>(
@@ -39,12 +45,13 @@ fn publish<T: Serialize>(
 
 pub struct DeviceRole {
     windows: HourWindows,
+    stored: StoredSettings,
     forecaster: DeviceForecaster,
 }
 
 impl DeviceRole {
-    pub fn new(settings: &Settings, forecaster: DeviceForecaster) -> Self {
-        Self { windows: HourWindows::new(settings), forecaster }
+    pub fn new(settings: &Settings, stored: StoredSettings, forecaster: DeviceForecaster) -> Self {
+        Self { windows: HourWindows::new(settings), stored, forecaster }
     }
 }
 
@@ -76,7 +83,7 @@ impl Role for DeviceRole {
     }
 
     fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
-        self.windows.accept(partial(message)?, &self.forecaster);
+        self.windows.accept(partial(message, &self.stored)?, &self.forecaster);
         Ok(())
     }
 
@@ -105,12 +112,13 @@ impl Role for DeviceRole {
 
 pub struct RateRole {
     windows: SecondWindows,
+    stored: StoredSettings,
     forecaster: RateForecaster,
 }
 
 impl RateRole {
-    pub fn new(settings: &Settings, forecaster: RateForecaster) -> Self {
-        Self { windows: SecondWindows::new(&settings.rates), forecaster }
+    pub fn new(settings: &Settings, stored: StoredSettings, forecaster: RateForecaster) -> Self {
+        Self { windows: SecondWindows::new(&settings.rates), stored, forecaster }
     }
 }
 
@@ -142,7 +150,7 @@ impl Role for RateRole {
     }
 
     fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
-        self.windows.accept(partial(message)?);
+        self.windows.accept(partial(message, &self.stored)?);
         Ok(())
     }
 

@@ -7,17 +7,21 @@ mod pace;
 mod relay;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use flowseer_decoding::message::Format;
+use flowseer_operators::settings::Settings;
 use flowseer_schemas::topics::Topic;
+use tracing::warn;
 
 use self::aggregate::AggregateRole;
 use self::lanes::{DeviceRole, RateRole};
 use self::relay::RelayRole;
 use crate::config::Config;
-use crate::kafka::Cluster;
+use crate::kafka::failure::Failure;
 use crate::kafka::worker::{Role, StoredSettings, Worker};
+use crate::kafka::{Cluster, CreationRefused};
 use crate::models::Models;
 use crate::service::{Service, Task};
 
@@ -36,37 +40,23 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (service, mut settings) = (Service::start(&config.metrics)?, config.settings());
+    let (service, settings) = (Service::start(&config.metrics)?, config.settings());
+    let stored = StoredSettings::new(&settings, config.kafka.settings_revision);
     // Mistakes in the settings and the models are told before a broker is needed.
-    let mut roles = lanes(args, config)?;
+    let mut roles = lanes(args, config, &stored)?;
     let aggregates = args.role.contains(&RoleName::Aggregate);
-    aggregates.then(|| AggregateRole::new(&settings, config.kafka.idle_after)).transpose()?;
+    aggregates.then(|| AggregateRole::new(&settings, stored.stamp(), config.kafka.idle_after)).transpose()?;
 
     let cluster = Cluster::connect(&config.kafka)?;
     if aggregates {
-        // A refusal comes again below, with all the other topics that are missing.
-        if config.kafka.flows_topic.is_some() || cluster.create_topics(&[Topic::Flows]).is_ok() {
-            cluster.create_topics(&[Topic::Flows])?;
-            settings.flows.format = cluster.check_format(settings.flows.format, &service.shutdown)?;
-        }
-        if settings.flows.format == Some(Format::Akvorado) {
-            ensure!(
-                config.kafka.flows_topic.is_some(),
-                "Akvorado's topic has to be named in `kafka.flows_topic`"
-            );
-            roles.push(Box::new(RelayRole::new(settings.flows.max_clock_skew, config.kafka.idle_after)));
-        }
-        roles.push(Box::new(AggregateRole::new(&settings, config.kafka.idle_after)?));
+        roles.extend(patiently(&service, || aggregation(&cluster, settings.clone(), &stored, &service))?);
     }
-    let topics: BTreeSet<_> = roles.iter().flat_map(|role| role.wiring().topics()).collect();
-    cluster.create_topics(&Vec::from_iter(topics))?;
+    let topics =
+        Vec::from_iter(roles.iter().flat_map(|role| role.wiring().topics()).collect::<BTreeSet<_>>());
+    patiently(&service, || cluster.create_topics(&topics))?;
 
     roles.iter().for_each(|role| service.health.report(role.wiring().name, false));
-    let worker = &Worker {
-        cluster: &cluster,
-        service: &service,
-        settings: StoredSettings::new(&settings, config.kafka.settings_revision),
-    };
+    let worker = &Worker { cluster: &cluster, service: &service, settings: stored };
     let outcome = service.run(
         roles.into_iter().map(|mut role| Box::new(move || worker.run(role.as_mut())) as Task<'_>).collect(),
     );
@@ -74,16 +64,59 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     outcome
 }
 
-fn lanes(args: &Args, config: &Config) -> Result<Vec<Box<dyn Role>>> {
+/// Once a broker has answered, its outages are waited out.
+fn patiently<T>(service: &Service, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    loop {
+        match attempt() {
+            Err(error) if Failure::of(&error) != Failure::Permanent && !service.shutdown.requested() => {
+                warn!("{error:#}; trying again");
+                service.shutdown.sleep(Duration::from_secs(1));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The roles that read the flows topic, which depend on its format.
+fn aggregation(
+    cluster: &Cluster,
+    mut settings: Settings,
+    stored: &StoredSettings,
+    service: &Service,
+) -> Result<Vec<Box<dyn Role>>> {
+    let (kafka, mut roles) = (&cluster.config, Vec::<Box<dyn Role>>::new());
+    match cluster.create_topics(&[Topic::Flows]) {
+        Ok(()) => settings.flows.format = cluster.check_format(settings.flows.format, &service.shutdown)?,
+        // It comes again, with all the other topics that are missing.
+        Err(error) if error.is::<CreationRefused>() => {}
+        Err(error) => return Err(error),
+    }
+    if settings.flows.format == Some(Format::Akvorado) {
+        ensure!(kafka.flows_topic.is_some(), "Akvorado's topic has to be named in `kafka.flows_topic`");
+        roles.push(Box::new(RelayRole::new(settings.flows.max_clock_skew, kafka.idle_after)));
+    }
+    roles.push(Box::new(AggregateRole::new(&settings, stored.stamp(), kafka.idle_after)?));
+    Ok(roles)
+}
+
+fn lanes(args: &Args, config: &Config, stored: &StoredSettings) -> Result<Vec<Box<dyn Role>>> {
     let (settings, plays) = (config.settings(), |role| args.role.contains(&role));
     let mut roles: Vec<Box<dyn Role>> = Vec::new();
     if plays(RoleName::Devices) || plays(RoleName::Rates) {
         let models = Models::open(&config.inference, None)?;
         if plays(RoleName::Devices) {
-            roles.push(Box::new(DeviceRole::new(&settings, models.device_forecaster(&settings)?)));
+            roles.push(Box::new(DeviceRole::new(
+                &settings,
+                stored.clone(),
+                models.device_forecaster(&settings)?,
+            )));
         }
         if plays(RoleName::Rates) {
-            roles.push(Box::new(RateRole::new(&settings, models.rate_forecaster(&settings)?)));
+            roles.push(Box::new(RateRole::new(
+                &settings,
+                stored.clone(),
+                models.rate_forecaster(&settings)?,
+            )));
         }
     }
     Ok(roles)

@@ -24,7 +24,7 @@ use tracing::{info, warn};
 pub use self::input::Input;
 use self::member::Member;
 pub use self::role::{Outbox, Role, Wiring, Work};
-pub use self::settings::StoredSettings;
+pub use self::settings::{Stamp, StoredSettings};
 use self::term::Term;
 use super::failure::Failure;
 use super::topics::partition_count;

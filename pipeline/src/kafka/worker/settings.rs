@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use flowseer_operators::aggregate::stable_hash;
 use flowseer_operators::settings::Settings;
 use flowseer_schemas::stored::{self, Changes, State};
 use serde::{Deserialize, Serialize};
@@ -10,15 +11,38 @@ use tracing::warn;
 
 const MAX_SHOWN_BYTES: usize = 300;
 
+/// A revision, and a hash of the settings.
+pub type Stamp = (u32, u64);
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredSettings {
     revision: u32,
+    hash: u64,
     values: BTreeMap<String, String>,
 }
 
 impl StoredSettings {
     pub fn new(settings: &Settings, revision: u32) -> Self {
-        Self { revision, values: settings.meanings() }
+        let values = settings.meanings();
+        let text: Vec<u128> =
+            values.values().flat_map(|value| value.bytes().chain([0])).map(u128::from).collect();
+        Self { revision, hash: stable_hash(&text), values }
+    }
+
+    /// What `aggregate` puts on its sums.
+    pub fn stamp(&self) -> Stamp {
+        (self.revision, self.hash)
+    }
+
+    /// Refuses sums that were made under other settings, unless those are of an earlier revision.
+    pub fn check(&self, (revision, hash): Stamp) -> Result<()> {
+        ensure!(
+            revision < self.revision || hash == self.hash,
+            "a worker with other settings under `devices`, `threshold` or `rates` has made these sums. Give all workers \
+             the same ones, with `kafka.settings_revision` at {}",
+            revision.saturating_add((revision == self.revision).into()),
+        );
+        Ok(())
     }
 
     /// Returns what the first commit of the `owned` partitions has to store.
