@@ -9,6 +9,7 @@ target := env("CARGO_TARGET_DIR", cache / "target")
 
 export CARGO_TARGET_DIR := target
 export ORT_DYLIB_PATH := env("ORT_DYLIB_PATH", cache / "onnxruntime/libonnxruntime.so")
+export FLOWSEER_TRAINING__PYTHON := env("FLOWSEER_TRAINING__PYTHON", python)
 
 [private]
 default:
@@ -46,6 +47,7 @@ lint: (setup "build checkout linters python")
 
 # Run the optimised binary, as in `./just flowseer backtest flows.pcap --out results`
 flowseer *arguments: (setup "build checkout onnxruntime") (build "--release")
+    @case " $* " in *" train "* | *" compare "* | *" study "*) scripts/setup python ;; esac
     @cd {{ quote(invocation_directory()) }} && exec "{{ target }}/release/flowseer" "$@"
 
 # Rebuild the starter models from CESNET's sample, given as a volumes table

@@ -151,6 +151,7 @@ pub struct RateSettings {
     pub interval: f64,
     #[serde(with = "humantime_serde")]
     pub calibration: Duration,
+    pub anomaly_threshold: f64,
 }
 
 impl Default for RateSettings {
@@ -165,6 +166,7 @@ impl Default for RateSettings {
             steps: 5,
             interval: 0.9,
             calibration: Duration::from_secs(10 * MINUTE),
+            anomaly_threshold: 4.5,
         }
     }
 }
@@ -213,6 +215,7 @@ impl Settings {
         within("rates.steps", rates.steps, 1..=MAX_STEPS, "")?;
         within("rates.interval", rates.interval, 0.5..=0.999, "")?;
         whole_seconds("rates.calibration", rates.calibration, MINUTE..=HOUR)?;
+        within("rates.anomaly_threshold", rates.anomaly_threshold, 1.0..=1_000.0, "")?;
         if rates.count_by == RateClock::Start && rates.grace.is_zero() {
             return Err(Error::setting(
                 "rates.grace",

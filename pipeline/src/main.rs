@@ -5,6 +5,7 @@ mod clock;
 mod collect;
 mod config;
 mod decode;
+mod deploy;
 mod files;
 mod generate;
 mod kafka;
@@ -13,6 +14,7 @@ mod models;
 mod observed;
 mod produce;
 mod service;
+mod training;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -48,6 +50,14 @@ enum Command {
     Decode(decode::Args),
     /// Replay files through the pipeline, with no broker, and score the forecasts
     Backtest(backtest::Args),
+    /// Train models on a backtest's folder, and score them beside those in use
+    Train(training::Args),
+    /// Hand new models to the running pipeline
+    Deploy(deploy::Args),
+    /// Compare gaNet-C with other models of devices, on a backtest's folder
+    Compare(training::Args),
+    /// Find out how much training data a stream needs, which, and how fresh
+    Study(training::Args),
 }
 
 fn main() -> ExitCode {
@@ -55,20 +65,28 @@ fn main() -> ExitCode {
     let config = Config::load(cli.config.as_deref());
     let format = config.as_ref().map_or(LogFormat::Text, |config| config.log.format);
     start_logging(format);
-    let result = config.and_then(|config| match cli.command {
-        Command::Run(args) => live::run(&args, &config),
-        Command::Collect(args) => collect::run(&args, &config),
-        Command::Decode(args) => decode::run(&args, &config),
-        Command::Produce(args) => produce::run(&args, &config),
-        Command::Generate(args) => generate::run(&args, &config),
-        Command::Backtest(args) => backtest::run(&args, &config),
-    });
-    match (result, format) {
-        (Ok(()), _) => return ExitCode::SUCCESS,
+    match (config.and_then(|config| run(&cli.command, &config)), format) {
+        (Ok(code), _) => return code,
         (Err(error), LogFormat::Text) => eprintln!("error: {error:#}"),
         (Err(error), LogFormat::Json) => tracing::error!("{error:#}"),
     }
     ExitCode::FAILURE
+}
+
+fn run(command: &Command, config: &Config) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => live::run(args, config)?,
+        Command::Collect(args) => collect::run(args, config)?,
+        Command::Decode(args) => decode::run(args, config)?,
+        Command::Produce(args) => produce::run(args, config)?,
+        Command::Generate(args) => generate::run(args, config)?,
+        Command::Backtest(args) => backtest::run(args, config)?,
+        Command::Deploy(args) => deploy::run(args, config)?,
+        Command::Train(args) => return training::run("train", args, config),
+        Command::Compare(args) => return training::run("compare", args, config),
+        Command::Study(args) => return training::run("study", args, config),
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn start_logging(format: LogFormat) {

@@ -1,24 +1,62 @@
-//! Finds ONNX Runtime and the models: the starters inside the binary, or a folder of the user's.
+//! Finds ONNX Runtime and the models: the starters inside the binary, a folder of the user's, or a deployment.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use flowseer_operators::devices::{DeviceForecaster, DeviceModels};
 use flowseer_operators::inference::{Model, Placement, Runtime};
-use flowseer_operators::rates::RateForecaster;
+use flowseer_operators::rates::RateModels;
 use flowseer_operators::settings::Settings;
 use flowseer_schemas::contract::Task;
+use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use crate::config::InferenceConfig;
 use crate::service::metrics::METRICS;
 
+/// Of one lane's models together. They are held in memory and in the lane's state.
+pub const MAX_BYTES: usize = 256 << 20;
+
+/// One lane's model files, by name.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Files(pub Vec<(String, Vec<u8>)>);
+
 fn starter(task: Task) -> &'static [u8] {
     match task {
-        Task::Active => include_bytes!("../models/active.onnx"),
-        Task::Elephant => include_bytes!("../models/elephant.onnx"),
+        Task::Devices => include_bytes!("../models/devices.onnx"),
         Task::Rates => include_bytes!("../models/rates.onnx"),
+    }
+}
+
+impl Files {
+    /// With no folder, the starter.
+    pub fn read(folder: Option<&Path>, task: Task) -> Result<Self> {
+        let Some(folder) = folder else {
+            return Ok(Self(vec![(task.file_name().to_owned(), starter(task).to_vec())]));
+        };
+        ensure!(
+            folder.join(task.file_name()).exists(),
+            "the model {} is missing",
+            folder.join(task.file_name()).display()
+        );
+        let mut names = Vec::new();
+        for entry in folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))? {
+            names.extend(entry?.file_name().into_string().ok().filter(|name| task.has_file(name)));
+        }
+        names.sort();
+        let bytes: u64 =
+            names.iter().flat_map(|name| folder.join(name).metadata()).map(|file| file.len()).sum();
+        ensure!(
+            bytes <= MAX_BYTES as u64,
+            "the {} models in {} take more than {MAX_BYTES} bytes",
+            task.name(),
+            folder.display()
+        );
+        let read = |name: String| {
+            let onnx = std::fs::read(folder.join(&name))
+                .with_context(|| format!("cannot read the model {}", folder.join(&name).display()))?;
+            Ok((name, onnx))
+        };
+        names.into_iter().map(read).collect::<Result<_>>().map(Self)
     }
 }
 
@@ -40,54 +78,61 @@ impl Models {
         Ok(Self { runtime, folder: folder.map(Path::to_owned).or_else(|| config.models.clone()) })
     }
 
-    pub fn device_forecaster(&self, settings: &Settings) -> Result<DeviceForecaster> {
-        let (active, elephant) = (self.load(Task::Active)?, self.load(Task::Elephant)?);
-        let in_force = settings.threshold.definitions();
-        for model in [&active, &elephant] {
-            if let Some(trained) = model.card.definitions.filter(|&trained| trained != in_force) {
-                let mismatch = format!(
-                    "model {} was trained under {trained:?}, and the `threshold` settings are {in_force:?}",
-                    model.name
-                );
-                // The starters have to run under any settings, or nothing could write the series to train on.
-                if self.folder.is_some() {
-                    bail!(mismatch);
-                }
-                warn!("{mismatch}; check its scores in a backtest");
-            }
-        }
-        Ok(DeviceForecaster::new(settings, DeviceModels { active, elephant })?)
+    pub fn configured(&self, task: Task) -> Result<Files> {
+        Files::read(self.folder.as_deref(), task)
     }
 
-    pub fn rate_forecaster(&self, settings: &Settings) -> Result<RateForecaster> {
-        Ok(RateForecaster::new(&settings.rates, self.load(Task::Rates)?)?)
-    }
-
-    fn load(&self, task: Task) -> Result<Model> {
-        let (onnx, source) = match &self.folder {
-            Some(folder) => {
-                let path = folder.join(task.file_name());
-                ensure!(path.exists(), "the model {} is missing", path.display());
-                let onnx = std::fs::read(&path)
-                    .with_context(|| format!("cannot read the model {}", path.display()))?;
-                (Cow::Owned(onnx), path.display().to_string())
-            }
-            None => (starter(task).into(), format!("{} (built in)", task.file_name())),
+    pub fn devices(&self, files: &Files, settings: &Settings) -> Result<Model> {
+        let Ok([model]) = <[_; 1]>::try_from(self.load(files, Task::Devices)?) else {
+            bail!("there has to be exactly one device model")
         };
-        let mut model = Model::load(&self.runtime, &onnx, task, &source)?;
+        model.require_steps("devices.steps", settings.devices.steps)?;
+        let in_force = settings.threshold.definitions();
+        if let Some(trained) = model.card.definitions.filter(|&trained| trained != in_force) {
+            let mismatch = format!(
+                "model {} was trained under {trained:?}, and the `threshold` settings are {in_force:?}",
+                model.name
+            );
+            // The starter has to run under any settings, or nothing could write the series to train on.
+            ensure!(files.0[0].1 == starter(Task::Devices), mismatch);
+            warn!("{mismatch}; check its scores in a backtest");
+        }
+        announce(Task::Devices, std::slice::from_ref(&model));
+        Ok(model)
+    }
+
+    pub fn rates(&self, files: &Files) -> Result<RateModels> {
+        let models = RateModels::new(self.load(files, Task::Rates)?)?;
+        announce(Task::Rates, models.all());
+        Ok(models)
+    }
+
+    fn load(&self, files: &Files, task: Task) -> Result<Vec<Model>> {
+        let load = |(name, onnx): &(String, Vec<u8>)| {
+            let mut model = Model::load(&self.runtime, onnx, task, name)?;
+            let seconds = METRICS.inference_seconds.with_label_values(&[task.name()]);
+            model.stopwatch = Some(Box::new(move || Box::new(seconds.start_timer())));
+            Ok(model)
+        };
+        files.0.iter().map(load).collect()
+    }
+}
+
+/// Tells the log and the metrics that these are in use.
+pub fn announce(task: Task, models: &[Model]) {
+    let provider = |model: &Model| if model.placement == Placement::Cuda { "cuda" } else { "cpu" };
+    for model in models {
         match &model.placement {
-            Placement::Cuda => info!("model {} runs on provider cuda", model.name),
-            Placement::Cpu { cuda_failure: None } => info!("model {} runs on provider cpu", model.name),
             Placement::Cpu { cuda_failure: Some(cause) } => {
                 info!("model {} runs on provider cpu: {cause}", model.name)
             }
+            _ => info!("model {} runs on provider {}", model.name, provider(model)),
         }
-        let provider = if model.placement == Placement::Cuda { "cuda" } else { "cpu" };
-        METRICS.model.with_label_values(&[&*model.name, provider]).set(1.0);
-        let seconds = METRICS.inference_seconds.with_label_values(&[&*model.name]);
-        model.stopwatch = Some(Box::new(move || Box::new(seconds.start_timer())));
-        Ok(model)
     }
+    METRICS.models_in_use(
+        task.name(),
+        models.iter().map(|model| (model.name.to_string(), provider(model))).collect(),
+    );
 }
 
 #[cfg(test)]
@@ -96,9 +141,6 @@ mod tests {
 
     #[test]
     fn the_starters_stay_within_two_megabytes() {
-        assert!(
-            [Task::Active, Task::Elephant, Task::Rates].map(|task| starter(task).len()).iter().sum::<usize>()
-                <= 2_000_000
-        );
+        assert!(Task::ALL.map(|task| starter(task).len()).iter().sum::<usize>() <= 2_000_000);
     }
 }

@@ -12,31 +12,45 @@ pub const MAX_STEPS: usize = 168;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
-    Active,
-    Elephant,
+    Devices,
     Rates,
 }
 
 impl Task {
+    pub const ALL: [Self; 2] = [Self::Devices, Self::Rates];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Devices => "devices",
+            Self::Rates => "rates",
+        }
+    }
+
+    /// The model that a folder must have.
     pub fn file_name(self) -> &'static str {
         match self {
-            Self::Active => "active.onnx",
-            Self::Elephant => "elephant.onnx",
+            Self::Devices => "devices.onnx",
             Self::Rates => "rates.onnx",
         }
     }
 
+    /// Rates may have further models, for single streams and hours.
+    pub fn has_file(self, name: &str) -> bool {
+        name == self.file_name()
+            || (self == Self::Rates && name.starts_with("rates-") && name.ends_with(".onnx"))
+    }
+
     pub fn inputs(self) -> &'static [Tensor] {
         match self {
-            Self::Active | Self::Elephant => &[VOLUMES, THRESHOLDS, OBSERVED, ORIGIN],
-            Self::Rates => &[COUNTS],
+            Self::Devices => &[VOLUMES, THRESHOLDS, OBSERVED, ORIGIN],
+            Self::Rates => &[COUNTS, ORIGINS],
         }
     }
 
     pub fn outputs(self) -> &'static [Tensor] {
         match self {
-            Self::Active | Self::Elephant => &[PROBABILITY],
-            Self::Rates => &[FLOWS, LOW, HIGH],
+            Self::Devices => &DEVICE_OUTPUTS,
+            Self::Rates => &RATE_OUTPUTS,
         }
     }
 }
@@ -71,11 +85,28 @@ pub const VOLUMES: Tensor = tensor("volumes", Element::F32, [Axis::Batch, Axis::
 pub const THRESHOLDS: Tensor = tensor("thresholds", Element::F32, [Axis::One, Axis::Context]);
 pub const OBSERVED: Tensor = tensor("observed", Element::F32, [Axis::One, Axis::Context]);
 pub const ORIGIN: Tensor = tensor("origin", Element::I64, [Axis::One, Axis::One]);
-pub const PROBABILITY: Tensor = tensor("probability", Element::F32, [Axis::Batch, Axis::Steps]);
 pub const COUNTS: Tensor = tensor("counts", Element::F64, [Axis::Batch, Axis::Context]);
-pub const FLOWS: Tensor = tensor("flows", Element::F64, [Axis::Batch, Axis::Steps]);
-pub const LOW: Tensor = tensor("low", Element::F64, [Axis::Batch, Axis::Steps]);
-pub const HIGH: Tensor = tensor("high", Element::F64, [Axis::Batch, Axis::Steps]);
+pub const ORIGINS: Tensor = tensor("origins", Element::I64, [Axis::Batch, Axis::One]);
+
+const fn per_step(name: &'static str, element: Element) -> Tensor {
+    tensor(name, element, [Axis::Batch, Axis::Steps])
+}
+
+pub const DEVICE_OUTPUTS: [Tensor; 4] = [
+    per_step("p_active", Element::F32),
+    per_step("p_elephant", Element::F32),
+    per_step("bytes_p50", Element::F32),
+    per_step("bytes_p90", Element::F32),
+];
+pub const RATE_OUTPUTS: [Tensor; 3] =
+    [per_step("flows", Element::F64), per_step("low", Element::F64), per_step("high", Element::F64)];
+
+/// Per step, the probability from which a device model's answer is yes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cutoffs {
+    pub active: Vec<f32>,
+    pub elephant: Vec<f32>,
+}
 
 /// What "elephant" meant in the series that a device model was trained on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,9 +126,10 @@ pub struct Card {
     pub context: usize,
     pub steps: usize,
     pub definitions: Option<Definitions>,
-    /// Per step, the probability from which a device model's answer is yes.
-    #[serde(default)]
-    pub cutoffs: Vec<f32>,
+    pub cutoffs: Option<Cutoffs>,
+    /// The only stream, and the only hour of the day in UTC, that a rate model is for.
+    pub stream: Option<String>,
+    pub hour: Option<u8>,
     pub training_data: String,
     pub scores: serde_json::Value,
 }
@@ -126,11 +158,14 @@ impl Card {
 
     fn fault(&self, task: Task) -> Option<String> {
         let (window, max_context) = match task {
-            Task::Active | Task::Elephant => (3_600, MAX_CONTEXT_HOURS),
+            Task::Devices => (3_600, MAX_CONTEXT_HOURS),
             Task::Rates => (1, MAX_CONTEXT_SECONDS),
         };
-        let has_cutoffs = self.cutoffs.len() == self.steps
-            && self.cutoffs.iter().all(|cutoff| (0.0..=1.0).contains(cutoff));
+        let fits = |cutoffs: &[f32]| {
+            cutoffs.len() == self.steps && cutoffs.iter().all(|cutoff| (0.0..=1.0).contains(cutoff))
+        };
+        let has_cutoffs =
+            self.cutoffs.as_ref().is_some_and(|cutoffs| fits(&cutoffs.active) && fits(&cutoffs.elephant));
         Some(if self.task != task {
             format!("its task is {:?}, not {task:?}", self.task)
         } else if self.window_seconds != window {
@@ -140,7 +175,9 @@ impl Card {
         } else if !(1..=MAX_STEPS).contains(&self.steps) {
             format!("it has {} steps, outside 1 to {MAX_STEPS}", self.steps)
         } else if task != Task::Rates && !has_cutoffs {
-            format!("it needs {} cut-offs between 0 and 1, and has {:?}", self.steps, self.cutoffs)
+            format!("it needs {} cut-offs between 0 and 1 for each of active and elephant", self.steps)
+        } else if self.hour > Some(23) {
+            "its hour is past 23".to_owned()
         } else if task != Task::Rates && self.definitions.is_none() {
             "it does not state the definitions that it was trained under".to_owned()
         } else {
@@ -158,24 +195,25 @@ mod tests {
     #[test]
     fn each_mismatch_is_named() {
         let good = json!({
-            "contract": 1, "name": "m", "task": "active", "window_seconds": 3600, "context": 24, "steps": 2,
+            "contract": 1, "name": "m", "task": "devices", "window_seconds": 3600, "context": 24, "steps": 2,
             "definitions": {"percentile": 90.0, "window_hours": 24, "rank_silent_hours": false},
-            "cutoffs": [0.4, 0.5], "training_data": "none", "scores": {},
+            "cutoffs": {"active": [0.4, 0.5], "elephant": [0.3, 0.3]}, "training_data": "none", "scores": {},
         });
-        assert!(Card::parse(&good.to_string(), Task::Active).is_ok());
+        assert!(Card::parse(&good.to_string(), Task::Devices).is_ok());
         for (key, value, expected) in [
             ("contract", json!(2), "contract 2"),
-            ("task", json!("elephant"), "task is Elephant"),
+            ("task", json!("rates"), "task is Rates"),
             ("window_seconds", json!(60), "last 60 s"),
             ("context", json!(169), "context is 169"),
             ("steps", json!(0), "0 steps"),
-            ("cutoffs", json!([0.5]), "2 cut-offs"),
+            ("cutoffs", json!({"active": [0.5], "elephant": [0.3, 0.3]}), "2 cut-offs"),
+            ("hour", json!(24), "past 23"),
             ("definitions", json!(null), "definitions"),
             ("name", json!(7), "metadata is invalid"),
         ] {
             let mut card = good.clone();
             card[key] = value;
-            let Mismatch(message) = Card::parse(&card.to_string(), Task::Active).unwrap_err();
+            let Mismatch(message) = Card::parse(&card.to_string(), Task::Devices).unwrap_err();
             assert!(message.contains(expected), "{message}");
         }
     }

@@ -34,8 +34,7 @@ pub struct Threshold {
 pub struct DeviceForecast {
     pub origin: Hour,
     pub device: Arc<str>,
-    pub active_model: Arc<str>,
-    pub elephant_model: Arc<str>,
+    pub model: Arc<str>,
     /// The end of the last step.
     pub valid_until: Hour,
     pub steps: Vec<DeviceStep>,
@@ -49,6 +48,9 @@ pub struct DeviceStep {
     pub p_elephant: f32,
     pub active: bool,
     pub elephant: bool,
+    /// The volume's median, and what it stays below nine times in ten.
+    pub bytes_p50: u64,
+    pub bytes_p90: u64,
 }
 
 /// The flow records of a stream in a second.
@@ -76,6 +78,27 @@ pub struct RateStep {
     pub flows: f64,
     pub low: f64,
     pub high: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AnomalyKind {
+    Surge,
+    Drop,
+}
+
+/// A sustained gap between a stream's forecast and its counts. It is published when it is found, and again with
+/// its end; the stream and the start tell that it is the same event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Anomaly {
+    pub start: Second,
+    /// Excluded.
+    pub end: Option<Second>,
+    pub stream: Arc<str>,
+    pub kind: AnomalyKind,
+    /// Both in flows per second.
+    pub expected: f64,
+    pub seen: f64,
 }
 
 /// Time that was not observed, published once it is over. `end` is excluded.

@@ -17,17 +17,19 @@ pub enum Table {
     DeviceForecasts,
     Rates,
     RateForecasts,
+    Anomalies,
     Gaps,
 }
 
 impl Table {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Volumes,
         Self::Revisions,
         Self::Thresholds,
         Self::DeviceForecasts,
         Self::Rates,
         Self::RateForecasts,
+        Self::Anomalies,
         Self::Gaps,
     ];
 
@@ -39,6 +41,7 @@ impl Table {
             Self::DeviceForecasts => "device-forecasts.parquet",
             Self::Rates => "rates.parquet",
             Self::RateForecasts => "rate-forecasts.parquet",
+            Self::Anomalies => "anomalies.parquet",
             Self::Gaps => "gaps.parquet",
         }
     }
@@ -66,6 +69,8 @@ impl Table {
                 of("p_elephant", Float32),
                 of("active", Boolean),
                 of("elephant", Boolean),
+                of("bytes_p50", Int64),
+                of("bytes_p90", Int64),
             ],
             Self::Rates => vec![time("second"), of("stream", Utf8), of("flows", Int64)],
             Self::RateForecasts => vec![
@@ -75,6 +80,14 @@ impl Table {
                 of("flows", Float64),
                 of("low", Float64),
                 of("high", Float64),
+            ],
+            Self::Anomalies => vec![
+                time("start"),
+                time("end"),
+                of("stream", Utf8),
+                of("kind", Utf8),
+                of("expected", Float64),
+                of("seen", Float64),
             ],
             Self::Gaps => vec![time("start"), time("end"), Field::new("stream", Utf8, true)],
         };

@@ -1,10 +1,10 @@
-"""Exports a model under the contract in docs/models.md, and checks the export through ONNX Runtime."""
+"""Exports a model under the contract in docs/models.md, checks the export, and runs exported models."""
 
 import hashlib
 import json
 import logging
 import warnings
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from .errors import UserError
+
 METADATA_KEY = "flowseer"
 TOLERANCE = 1e-5
+BATCHED = ("volumes", "counts", "origins")
 
 
 @dataclass
@@ -28,14 +31,37 @@ class Card:
     training_data: str
     scores: dict[str, float]
     definitions: dict[str, Any] | None = None
-    cutoffs: list[float] = field(default_factory=list)
+    cutoffs: dict[str, list[float]] | None = None
+    stream: str | None = None
+    hour: int | None = None
     contract: int = 1
 
 
-def export(model: nn.Module, card: Card, inputs: dict[str, Tensor], outputs: list[str], folder: Path) -> Path:
-    """Writes `<task>.onnx`. The first of `inputs` has the batch axis; they should be real cases."""
+class Exported:
+    def __init__(self, model: Path | bytes) -> None:
+        try:
+            self.session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+            card = json.loads(self.session.get_modelmeta().custom_metadata_map[METADATA_KEY])
+        except Exception as problem:  # ONNX Runtime's errors have no base class of their own.
+            name = model.name if isinstance(model, Path) else "the export"
+            raise UserError(f"{name} is no model under flowseer's contract: {problem}") from problem
+        self.card = Card(**{field.name: card[field.name] for field in fields(Card) if field.name in card})
+
+    def run(self, **inputs: np.ndarray) -> list[np.ndarray]:
+        """A model may leave out inputs."""
+        wanted = (
+            ["flows", "low", "high"]
+            if self.card.task == "rates"
+            else ["p_active", "p_elephant", "bytes_p50", "bytes_p90"]
+        )
+        return list(
+            self.session.run(wanted, {used.name: inputs[used.name] for used in self.session.get_inputs()})
+        )
+
+
+def export(model: nn.Module, card: Card, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
+    """`inputs` should be real cases."""
     model.eval()
-    shapes = [{0: "batch"}] + [None] * (len(inputs) - 1)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -43,7 +69,7 @@ def export(model: nn.Module, card: Card, inputs: dict[str, Tensor], outputs: lis
             tuple(inputs.values()),
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_shapes=shapes,
+            dynamic_shapes=[{0: "batch"} if name in BATCHED else None for name in inputs],
             opset_version=20,
             verbose=False,
         )
@@ -53,29 +79,39 @@ def export(model: nn.Module, card: Card, inputs: dict[str, Tensor], outputs: lis
     graph = proto.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]
+    # PyTorch's LSTM has no ReLU, so it stands in for one while exporting. The ONNX operator has it.
+    for node in graph.node:
+        if node.op_type == "LSTM" and getattr(model, "relu", False):
+            node.attribute.append(onnx.helper.make_attribute("activations", ["Sigmoid", "Relu", "Relu"]))
     digest = hashlib.sha256(graph.SerializeToString() + str(card.cutoffs).encode()).hexdigest()[:8]
-    named = replace(card, name=f"{card.name}-{digest}")
-    onnx.helper.set_model_props(proto, {METADATA_KEY: json.dumps(asdict(named))})
+    onnx.helper.set_model_props(
+        proto, {METADATA_KEY: json.dumps(asdict(replace(card, name=f"{card.name}-{digest}")))}
+    )
 
     content = proto.SerializeToString()
-    # A rate's rounding error grows with the counts, as a 32-bit float's does.
-    difference = largest_difference(model, content, inputs, relative=card.task == "rates")
+    difference = largest_difference(model, Exported(content), inputs, relative=True)
     if not difference <= TOLERANCE:
-        raise ValueError(f"ONNX Runtime and PyTorch differ by {difference:.2g} on {card.name}")
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{card.task}.onnx"
+        raise UserError(
+            f"ONNX Runtime and PyTorch differ by {difference:.2g} on {card.name}, so it is not written"
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-    return path
 
 
 def largest_difference(
-    model: nn.Module, exported: bytes, inputs: dict[str, Tensor], relative: bool = False
+    model: nn.Module, exported: Exported, inputs: dict[str, Tensor], relative: bool = False
 ) -> float:
-    """Between PyTorch and ONNX Runtime. `relative` divides by the row's largest count, if above 1."""
-    session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
-    found = np.hstack(session.run(None, {name: values.numpy() for name, values in inputs.items()}))
+    """Between PyTorch and ONNX Runtime. The rounding error of a count or a volume grows with its size, so
+    `relative` divides it by the largest value of its row. Probabilities are never divided."""
+    found = exported.run(**{name: values.numpy() for name, values in inputs.items()})
     with torch.no_grad():
-        result = model(*inputs.values())
-    expected = torch.hstack(result if isinstance(result, tuple) else (result,)).numpy()
-    size = inputs["counts"].numpy().max(axis=1, keepdims=True).clip(1) if relative else 1
-    return float((np.abs(found - expected) / size).max())
+        expected = [output.numpy() for output in model(*inputs.values())]
+    series = next(iter(inputs.values())).numpy()
+    size = np.hstack([series, *expected]).max(axis=1, keepdims=True).clip(1) if relative else 1
+    probabilities = 2 if exported.card.task == "devices" else 0
+    differences = [np.abs(ours - theirs) for ours, theirs in zip(expected, found, strict=True)]
+    return float(
+        np.max(
+            [(part if place < probabilities else part / size).max() for place, part in enumerate(differences)]
+        )
+    )

@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from .errors import UserError
+
 FORMAT_VERSION = b"1"
 HOUR = pd.Timedelta(hours=1)
 
@@ -19,9 +21,11 @@ Indices = NDArray[np.int64]
 
 def read_table(folder: Path, name: str) -> pd.DataFrame:
     path = folder / f"{name}.parquet"
+    if not path.exists():
+        raise UserError(f"{path} is missing; make it with `flowseer backtest FILE... --out DIR`")
     version = (pq.read_schema(path).metadata or {}).get(b"flowseer.format")
     if version != FORMAT_VERSION:
-        raise ValueError(f"{path} has format {version!r}, and this release reads {FORMAT_VERSION!r}")
+        raise UserError(f"{path} has format {version!r}, and this release reads {FORMAT_VERSION!r}")
     return pd.read_parquet(path)
 
 
@@ -41,6 +45,8 @@ class HourlySeries:
     @classmethod
     def load(cls, folder: Path) -> "HourlySeries":
         hours, rows, revisions = (read_table(folder, name) for name in ("thresholds", "volumes", "revisions"))
+        if rows.empty:
+            raise UserError(f"{folder} has no volumes; check `devices.networks`")
         first = hours["hour"].min()
         devices = pd.Index(sorted(rows["device"].unique()))
 
@@ -73,6 +79,9 @@ class HourlySeries:
     def origin(self, time: str) -> int:
         return int((pd.Timestamp(time) - self.first) // HOUR)
 
+    def time(self, origin: int) -> pd.Timestamp:
+        return self.first + int(origin) * HOUR
+
     def windows(self, devices: Indices, origins: Indices, context: int) -> tuple[Floats, Floats, Floats]:
         """Volumes, thresholds and observed shares of the hours before each origin, as known at it."""
         hours = origins[:, None] + np.arange(-context, 0)
@@ -90,20 +99,3 @@ class HourlySeries:
         tracked = active_before[:, origins] > active_before[:, (origins - context).clip(0)]
         devices, columns = np.nonzero(tracked)
         return devices, origins[columns]
-
-    def labels(self, task: str, devices: Indices, origins: Indices, steps: int) -> Floats:
-        states = self.elephant if task == "elephant" else self.volumes > 0
-        return np.asarray(states[devices[:, None], origins[:, None] + np.arange(steps)], np.float32)
-
-
-def rate_windows(folder: Path, length: int) -> NDArray[np.float64]:
-    """Every run of `length` seconds with no gap, of every stream."""
-    runs = [np.empty((0, length))]
-    for _, rows in read_table(folder, "rates").groupby("stream"):
-        if len(rows) >= length:
-            seconds = np.asarray((rows["second"] - rows["second"].min()) // pd.Timedelta(seconds=1))
-            unbroken = seconds[length - 1 :] - seconds[: len(seconds) - length + 1] == length - 1
-            runs.append(
-                np.lib.stride_tricks.sliding_window_view(rows["flows"].to_numpy(float), length)[unbroken]
-            )
-    return np.concatenate(runs)

@@ -7,12 +7,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .devices import train_devices
-from .lstm import CONTEXT
-from .rates import train_rates
-from .series import HourlySeries, rate_windows
+from .devices.train import train_devices
+from .rates.train import MAX_TRAINING_CASES, MAX_VALIDATION_CASES, cases_of, export_rates, train_rates
+from .rates.windows import Stream
+from .series import HourlySeries, Indices
 
 log = logging.getLogger("flowseer_training.starters")
 
@@ -31,7 +30,7 @@ def run(flowseer: Path, *arguments: object) -> None:
         raise SystemExit(result.stderr)
 
 
-def generated_windows(flowseer: Path, seed: int, scratch: Path) -> NDArray[np.float64]:
+def generated_streams(flowseer: Path, seed: int, scratch: Path) -> list[tuple[Stream, Indices]]:
     """Ten minutes of one synthetic network, with its own size, time of day and exporters."""
     rng = np.random.default_rng(seed)
     periods = rng.choice([1, 1, 1, 2, 3, 5, 10, 15, 20, 30, 60], rng.integers(1, 4)) if seed % 2 else [1]
@@ -46,7 +45,10 @@ def generated_windows(flowseer: Path, seed: int, scratch: Path) -> NDArray[np.fl
     }
     run(flowseer, "generate", *(f"--{name}={value}" for name, value in options.items()))
     run(flowseer, "backtest", options["out"], "--only", "rates", "--out", scratch / "rates")
-    return rate_windows(scratch / "rates", CONTEXT + RATE_STEPS)
+    return [
+        (stream, stream.origins(range(len(stream.counts)), RATE_STEPS))
+        for stream in Stream.load_all(scratch / "rates")
+    ]
 
 
 def main() -> None:
@@ -63,16 +65,23 @@ def main() -> None:
         log.info("backtesting %s", args.cesnet)
         run(args.flowseer, "backtest", args.cesnet, "--out", scratch / "cesnet")
         series = HourlySeries.load(scratch / "cesnet")
-        train_devices(series, series.origin(WEEK_21), series.origin(WEEK_25), args.out, CESNET)
+        validate_from, end = series.origin(WEEK_21), series.origin(WEEK_25)
+        train_devices(series, range(validate_from), range(validate_from, end), args.out, CESNET)
 
         log.info("generating %d synthetic networks", len(TRAINING_SEEDS) + len(VALIDATION_SEEDS))
         train, validation = (
-            np.concatenate([generated_windows(args.flowseer, seed, scratch) for seed in seeds])
-            for seeds in (TRAINING_SEEDS, VALIDATION_SEEDS)
+            cases_of(
+                [part for seed in seeds for part in generated_streams(args.flowseer, seed, scratch)],
+                RATE_STEPS,
+                most,
+            )
+            for seeds, most in (
+                (TRAINING_SEEDS, MAX_TRAINING_CASES),
+                (VALIDATION_SEEDS, MAX_VALIDATION_CASES),
+            )
         )
-        train_rates(
-            train, validation, args.out, f"synthetic: {len(TRAINING_SEEDS)} networks from `flowseer generate`"
-        )
+        data = f"synthetic: {len(TRAINING_SEEDS)} networks from `flowseer generate`"
+        export_rates(train_rates(train, validation, portable=True), validation, data, args.out / "rates.onnx")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 use flowseer_schemas::tables::Table;
 
 use crate::harness::outputs::Outputs;
-use crate::harness::{Sandbox, free_port, repository};
+use crate::harness::{Sandbox, free_port, repository, succeed};
 
 const CLEAN: &str = "time,device,bytes\n2024-03-12T23:00:00Z,printer,1200\n2024-03-13T00:00:00Z,printer,30\n2024-03-13T00:00:00Z,nas,5000000\n";
 
@@ -160,19 +160,35 @@ fn a_model_that_is_missing_or_breaks_the_contract_is_refused() {
     let mut sandbox = with_table();
     let with_models = format!("{BACKTEST} --models .");
     let starter = |name: &str| std::fs::read(repository().join("pipeline/models").join(name)).unwrap();
-    sandbox.refuses(&with_models, &["active.onnx", "missing"]);
-    sandbox.write("active.onnx", "not a model");
-    sandbox.refuses(&with_models, &["active.onnx", "cannot read it"]);
-    sandbox.write("active.onnx", starter("rates.onnx"));
-    sandbox.refuses(&with_models, &["active.onnx", "its task is Rates"]);
+    sandbox.refuses(&with_models, &["devices.onnx", "missing"]);
+    sandbox.write("devices.onnx", "not a model");
+    sandbox.refuses(&with_models, &["devices.onnx", "cannot read it"]);
+    sandbox.write("devices.onnx", starter("rates.onnx"));
+    sandbox.refuses(&with_models, &["devices.onnx", "its task is Rates"]);
 
-    let mut misdescribed = starter("active.onnx");
+    let mut misdescribed = starter("devices.onnx");
     let place = misdescribed.windows(14).position(|bytes| bytes == br#""context": 168"#).unwrap();
     misdescribed[place + 13] = b'7';
-    sandbox.write("active.onnx", misdescribed);
+    sandbox.write("devices.onnx", misdescribed);
     sandbox.refuses(&with_models, &["`volumes`", "167"]);
 
-    ["active.onnx", "elephant.onnx"].iter().for_each(|name| sandbox.write(name, starter(name)));
+    let mut other = starter("devices.onnx");
+    let place = other.windows(8).rposition(|bytes| bytes == b"ganet-c-").unwrap();
+    other[place] = b'G';
+    sandbox.write("devices.onnx", other);
     sandbox.run(&with_models);
     sandbox.set("threshold.percentile", "99").refuses(&with_models, &["trained under", "percentile: 90"]);
+}
+
+#[test]
+fn training_without_python_or_its_packages_says_what_is_needed() {
+    let mut sandbox = Sandbox::new();
+    sandbox
+        .set("training.python", "no-such-python")
+        .refuses("train results --out models", &["no-such-python", "`training.python`"]);
+    succeed(&mut sandbox.program("python3", "-m venv --without-pip bare"));
+    sandbox
+        .set("training.python", "bare/bin/python")
+        .refuses("train results --out models", &["pip install", "torch", "scikit-learn"]);
+    assert!(sandbox.run("study --help").contains("--hours"));
 }

@@ -164,9 +164,7 @@ fn generated_history_runs_on_into_live_forecasts_on_topics_set_up_for_them() {
         rate.model.starts_with("lstm-rates-") && rate.valid_until == rate.origin + 5 && rate.origin.0 > now
     );
     let device = kafka.values::<DeviceForecast>(Topic::DeviceForecasts).pop().unwrap();
-    assert!(
-        device.elephant_model.starts_with("ganet-c-elephant-") && device.valid_until == device.origin + 6
-    );
+    assert!(device.model.starts_with("ganet-c-") && device.valid_until == device.origin + 6);
 
     for compacted in [Topic::DeviceForecasts, Topic::AggregateState, Topic::DeviceState, Topic::RateState] {
         assert_eq!(kafka.setting(compacted, "cleanup.policy"), "compact");

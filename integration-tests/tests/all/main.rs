@@ -1,11 +1,13 @@
 //! Tests of the whole: the real binary, real models, real Apache Kafka and real data. `./just test` runs them.
 
+mod anomalies;
 mod captures;
 mod chaos;
 mod collect;
 mod command_line;
 mod damage;
 mod definitions;
+mod deployment;
 mod files;
 mod foreign_topics;
 mod harness;

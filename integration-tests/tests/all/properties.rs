@@ -1,17 +1,15 @@
 //! The promises that hold for any input, tried on seeded synthetic traffic.
 
-use flowseer_operators::rates::RateForecaster;
 use flowseer_operators::settings::Settings;
 use flowseer_operators::synthetic::{Export, Generator, Scenario};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Second;
-use flowseer_schemas::contract::Task;
 use flowseer_schemas::messages::Rate;
 use flowseer_schemas::raw::Heartbeat;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::harness::operators::{Message, Pipeline, model};
+use crate::harness::operators::{Message, Pipeline, rate_forecaster};
 
 const PARTITIONS: u32 = 3;
 const START: Second = Second(1_704_103_200 + 3_000);
@@ -97,7 +95,7 @@ fn rate_forecasts_of_a_busy_stream_are_equal_to_the_bit_in_any_batches() {
     };
     let rates: Vec<_> = (0..500).map(rate).collect();
     let [whole, single, odd] = [500, 1, 37].map(|batch| {
-        let mut forecaster = RateForecaster::new(&Settings::default().rates, model(Task::Rates)).unwrap();
+        let mut forecaster = rate_forecaster(&Settings::default());
         rates
             .chunks(batch)
             .flat_map(|rates| forecaster.observe(rates.to_vec()).unwrap().forecasts)

@@ -55,7 +55,7 @@ fn two_weeks_of_cesnet_are_exact_live_and_in_a_backtest() {
 }
 
 #[test]
-fn the_device_starters_match_the_paper_at_any_scale_and_in_any_time_zone() {
+fn the_device_starter_is_level_with_lightgbm_at_any_scale_and_in_any_time_zone() {
     let Some(outside) = outside_data() else { return };
     let sandbox = with_data(&outside);
     // The test weeks, and the eight days before them that their first forecasts depend on.
@@ -70,7 +70,7 @@ table.assign(bytes=table.bytes * 1000, time=table.time + pd.Timedelta(hours=5)).
         score(&sandbox, &outside, &format!("devices {name} {name}.csv --from {from}"))
     });
     assert_eq!((number(&plain["wrong_volumes"]), number(&plain["wrong_thresholds"])), (0.0, 0.0));
-    for (task, floor) in [("active", 0.847), ("elephant", 0.672)] {
+    for (task, floor) in [("active", 0.857), ("elephant", 0.681)] {
         let (f1, own) = (number(&plain[format!("{task}_f1")]), &sandbox.scores("plain")["devices"][task]);
         assert!(f1 >= floor, "{task}: {f1}");
         assert!((f1 - number(&moved[format!("{task}_f1")])).abs() <= 0.003);

@@ -44,9 +44,10 @@ impl Secured {
                 "OPEN://127.0.0.1:{open},TLS://{host}:{tls},MUTUAL://{host}:{mutual},LOGIN://{host}:{sasl_tls},BARE://{host}:{sasl_plain_text}"
             )
         };
-        let users: String = ["admin", "collect", "produce", "aggregate", "devices", "rates", "nobody"]
-            .map(|user| format!(" user_{user}=\"{PASSWORD}\""))
-            .concat();
+        let users: String =
+            ["admin", "collect", "produce", "aggregate", "devices", "rates", "deploy", "nobody"]
+                .map(|user| format!(" user_{user}=\"{PASSWORD}\""))
+                .concat();
         let mut properties = format!(
             "node.id=1
             controller.quorum.voters=1@127.0.0.1:{controller}
@@ -243,6 +244,7 @@ fn the_documented_rights_suffice(secured: &Secured) {
     let producer = user("produce");
     producer.run("generate --out a.pcap --start 2024-01-01T00:55:00Z --duration 10m");
     producer.run("produce a.pcap");
+    user("deploy").run("deploy --reset");
     let mut kafka = Kafka::at(&secured.broker.address, &mut Sandbox::new());
     (kafka.prefix, kafka.input) = ("flowseer".to_owned(), Topic::Flows.name("flowseer"));
     wait_until("all roles have published", || {

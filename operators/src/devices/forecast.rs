@@ -1,4 +1,4 @@
-//! Feeds the tracked devices' histories to the two gaNet-C models, a batch at a time.
+//! Feeds the tracked devices' histories to the model, a batch at a time.
 
 use flowseer_schemas::Hour;
 use flowseer_schemas::messages::{DeviceForecast, DeviceStep, Threshold};
@@ -9,76 +9,56 @@ use crate::inference::{HourlyContext, Model};
 
 const BATCH_DEVICES: usize = 1_024;
 
-pub struct DeviceModels {
-    pub active: Model,
-    pub elephant: Model,
-}
+pub fn forecast(
+    model: &mut Model,
+    history: &History,
+    origin: Hour,
+    steps: usize,
+) -> Result<Vec<DeviceForecast>> {
+    let (context, cutoffs) = (model.card.context, model.card.cutoffs.clone().unwrap_or_default());
+    let first = origin - context as i64;
+    let tracked: Vec<&Track> = history.tracks().filter(|track| track.last_active() >= first).collect();
+    let per_hour = |value: fn(&Threshold) -> f32| {
+        (first.0..origin.0).map(|hour| history.threshold(Hour(hour)).map_or(0.0, value)).collect()
+    };
+    let shared = HourlyContext {
+        origin,
+        thresholds: per_hour(|hour| hour.bytes as f32),
+        observed: per_hour(|hour| hour.observed),
+    };
 
-impl DeviceModels {
-    pub(super) fn context(&self) -> usize {
-        self.active.card.context.max(self.elephant.card.context)
-    }
-
-    pub(super) fn require_steps(&self, steps: usize) -> Result<()> {
-        [&self.active, &self.elephant]
-            .iter()
-            .try_for_each(|model| model.require_steps("devices.steps", steps))
-    }
-
-    pub(super) fn forecast(
-        &mut self,
-        history: &History,
-        origin: Hour,
-        steps: usize,
-    ) -> Result<Vec<DeviceForecast>> {
-        let first = origin - self.context() as i64;
-        let tracked: Vec<&Track> = history.tracks().filter(|track| track.last_active() >= first).collect();
-        if tracked.is_empty() {
-            return Ok(Vec::new());
+    let mut forecasts = Vec::with_capacity(tracked.len());
+    for tracks in tracked.chunks(BATCH_DEVICES) {
+        let [p_active, p_elephant, median, high] =
+            model.devices(&windows(tracks, origin, context), &shared)?;
+        for (row, track) in tracks.iter().enumerate() {
+            let step = |index: usize| {
+                let (cell, bytes) =
+                    (row * model.card.steps + index, |bytes: f32| (bytes.round() as i64).max(0) as u64);
+                let is_elephant = p_elephant[cell] >= cutoffs.elephant[index];
+                // An elephant is active, which two separate networks do not know.
+                DeviceStep {
+                    step: index as u16 + 1,
+                    p_active: p_active[cell].max(p_elephant[cell]),
+                    p_elephant: p_elephant[cell],
+                    active: is_elephant || p_active[cell] >= cutoffs.active[index],
+                    elephant: is_elephant,
+                    bytes_p50: bytes(median[cell]),
+                    bytes_p90: bytes(high[cell].max(median[cell])),
+                }
+            };
+            let (device, model, valid_until) =
+                (track.name.clone(), model.name.clone(), origin + steps as i64);
+            forecasts.push(DeviceForecast {
+                origin,
+                device,
+                model,
+                valid_until,
+                steps: (0..steps).map(step).collect(),
+            });
         }
-        let per_hour = |value: fn(&Threshold) -> f32| {
-            (first.0..origin.0).map(|hour| history.threshold(Hour(hour)).map_or(0.0, value)).collect()
-        };
-        let shared = HourlyContext {
-            origin,
-            thresholds: per_hour(|hour| hour.bytes as f32),
-            observed: per_hour(|hour| hour.observed),
-        };
-
-        let Self { active, elephant } = self;
-        let mut forecasts = Vec::with_capacity(tracked.len());
-        for tracks in tracked.chunks(BATCH_DEVICES) {
-            let mut volumes = windows(tracks, origin, active.card.context);
-            let p_active = active.probabilities(&volumes, &shared)?;
-            if elephant.card.context != active.card.context {
-                volumes = windows(tracks, origin, elephant.card.context);
-            }
-            let p_elephant = elephant.probabilities(&volumes, &shared)?;
-            let rows = p_active.chunks(active.card.steps).zip(p_elephant.chunks(elephant.card.steps));
-            for (track, (p_active, p_elephant)) in tracks.iter().zip(rows) {
-                let step = |index: usize| {
-                    let is_elephant = p_elephant[index] >= elephant.card.cutoffs[index];
-                    // An elephant is active, which two separate models do not know.
-                    DeviceStep {
-                        step: index as u16 + 1,
-                        p_active: p_active[index].max(p_elephant[index]),
-                        p_elephant: p_elephant[index],
-                        active: is_elephant || p_active[index] >= active.card.cutoffs[index],
-                        elephant: is_elephant,
-                    }
-                };
-                forecasts.push(DeviceForecast {
-                    origin,
-                    device: track.name.clone(),
-                    active_model: active.name.clone(),
-                    elephant_model: elephant.name.clone(),
-                    valid_until: origin + steps as i64,
-                    steps: (0..steps).map(step).collect(),
-                });
-            }
-        }
-        Ok(forecasts)
     }
+    Ok(forecasts)
 }
 
 /// The `context` hours before `origin`, for one track after another.

@@ -94,10 +94,10 @@ impl History {
         self.tracks.values()
     }
 
-    pub fn last_active_in(&self, hour: Hour) -> Vec<Device> {
+    pub fn last_active_in(&self, hours: Range<Hour>) -> Vec<Device> {
         self.tracks
             .iter()
-            .filter(|(_, track)| track.last_active() == hour)
+            .filter(|(_, track)| hours.contains(&track.last_active()))
             .map(|(device, _)| device.clone())
             .collect()
     }

@@ -14,12 +14,12 @@ use flowseer_schemas::Hour;
 use flowseer_schemas::messages::{DeviceForecast, Gap, Threshold, Volume};
 use serde::{Deserialize, Serialize};
 
-pub use self::forecast::DeviceModels;
 use self::history::History;
 use self::threshold::Ranker;
 pub use self::windows::HourWindows;
 use crate::Result;
 use crate::device::Device;
+use crate::inference::Model;
 use crate::settings::{DeviceSettings, Settings};
 use crate::tally::{Counter, Tally};
 use flowseer_schemas::stored::{self, Changes, State};
@@ -57,23 +57,25 @@ pub struct DeviceOutput {
 #[derive(Default, Serialize, Deserialize)]
 struct Position {
     last_closed: Option<Hour>,
+    /// At the last close, devices with traffic from this hour on were forecast.
+    tracked_since: Option<Hour>,
     gap_since: Option<Hour>,
 }
 
 pub struct DeviceForecaster {
     settings: DeviceSettings,
-    models: DeviceModels,
+    model: Model,
     ranker: Ranker,
     history: History,
     position: Position,
 }
 
 impl DeviceForecaster {
-    pub fn new(settings: &Settings, models: DeviceModels) -> Result<Self> {
-        models.require_steps(settings.devices.steps)?;
+    pub fn new(settings: &Settings, model: Model) -> Result<Self> {
+        model.require_steps("devices.steps", settings.devices.steps)?;
         Ok(Self {
             settings: settings.devices.clone(),
-            models,
+            model,
             ranker: Ranker::new(&settings.threshold)?,
             history: History::default(),
             position: Position::default(),
@@ -84,8 +86,12 @@ impl DeviceForecaster {
     pub fn close(&mut self, closed: ClosedHour) -> Result<DeviceOutput> {
         let ClosedHour { hour, observed, mut traffic, left_out } = closed;
         let mut output = DeviceOutput { origin: hour + 1, tally: left_out, ..DeviceOutput::default() };
-        let context = self.models.context() as i64;
-        let leaving = self.history.last_active_in(hour - context);
+        let context = self.model.card.context as i64;
+        let tracked_since = output.origin - context;
+        // More than an hour's worth, if a model with a shorter context has taken over.
+        let leaving = self.history.last_active_in(
+            self.position.tracked_since.replace(tracked_since).unwrap_or(tracked_since)..tracked_since,
+        );
 
         self.admit(&mut traffic, &mut output.tally);
         for ((device, volume_hour), Traffic { bytes, .. }) in &traffic {
@@ -108,15 +114,22 @@ impl DeviceForecaster {
         );
         output.gap = self.follow_gap(hour);
 
-        let tracked_since = output.origin - context;
         output.dropped = leaving
             .iter()
             .filter_map(|device| self.history.name_if_silent_since(device, tracked_since))
             .collect();
-        output.forecasts = self.models.forecast(&self.history, output.origin, self.settings.steps)?;
+        output.forecasts =
+            forecast::forecast(&mut self.model, &self.history, output.origin, self.settings.steps)?;
         self.position.last_closed = Some(hour);
         self.forget_old_hours();
         Ok(output)
+    }
+
+    /// It makes the forecasts from the next close on.
+    pub fn replace_model(&mut self, model: Model) -> Result<()> {
+        model.require_steps("devices.steps", self.settings.steps)?;
+        self.model = model;
+        Ok(())
     }
 
     fn knows(&self, device: &Device) -> bool {
@@ -173,7 +186,7 @@ impl DeviceForecaster {
         let oldest_revisable = hour + 1 - i64::from(self.settings.revision_hours);
         // A revision can give an old hour its threshold, which needs the window before that hour.
         let oldest =
-            (hour + 1 - self.models.context() as i64).min(oldest_revisable - self.ranker.window_hours());
+            self.position.tracked_since.unwrap_or(hour).min(oldest_revisable - self.ranker.window_hours());
         self.history.forget(oldest, oldest_revisable);
     }
 

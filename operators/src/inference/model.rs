@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// So batches are whole blocks of this many rows, in which an origin always has the same place.
 const ROWS_PER_BLOCK: usize = 16;
 
-/// What all devices of a batch share, oldest hour first. It may be longer than a model's context.
+/// What all devices of a batch share, oldest hour first.
 pub struct HourlyContext {
     pub origin: Hour,
     pub thresholds: Vec<f32>,
@@ -59,15 +59,15 @@ impl Model {
         let context = self.card.context;
         let series = [vec![0.0; context], vec![1e3; context]].concat();
         if self.card.task == Task::Rates {
-            return self.run_rates(&series).map(drop);
+            return self.run_rates(Second(0), &series).map(drop);
         }
         let shared =
             HourlyContext { origin: Hour(0), thresholds: vec![1e3; context], observed: vec![1.0; context] };
         self.run_devices(&series.iter().map(|&bytes| bytes as f32).collect::<Vec<_>>(), &shared).map(drop)
     }
 
-    /// `volumes` holds the model's context for one device after another.
-    pub fn probabilities(&mut self, volumes: &[f32], shared: &HourlyContext) -> Result<Vec<f32>> {
+    /// `volumes` holds the model's context for one device after another. The outputs are in the contract's order.
+    pub fn devices(&mut self, volumes: &[f32], shared: &HourlyContext) -> Result<[Vec<f32>; 4]> {
         self.run_devices(volumes, shared).map_err(|problem| self.failure(problem))
     }
 
@@ -77,14 +77,15 @@ impl Model {
         let (before, rows) = (first.0.rem_euclid(ROWS_PER_BLOCK as i64) as usize, counts.len() / context);
         let mut filled = vec![0.0; (before + rows).next_multiple_of(ROWS_PER_BLOCK) * context];
         filled[before * context..][..counts.len()].copy_from_slice(counts);
-        let mut output = self.run_rates(&filled).map_err(|problem| self.failure(problem))?;
+        let mut output =
+            self.run_rates(first - before as i64, &filled).map_err(|problem| self.failure(problem))?;
         for values in [&mut output.flows, &mut output.low, &mut output.high] {
             *values = values[before * steps..][..rows * steps].to_vec();
         }
         Ok(output)
     }
 
-    pub(crate) fn require_steps(&self, setting: &str, steps: usize) -> Result<()> {
+    pub fn require_steps(&self, setting: &str, steps: usize) -> Result<()> {
         if steps > self.card.steps {
             return Err(Error::setting(
                 setting,
@@ -94,32 +95,37 @@ impl Model {
         Ok(())
     }
 
-    fn failure(&self, problem: String) -> Error {
+    pub(crate) fn failure(&self, problem: String) -> Error {
         Error::Model { model: self.name.to_string(), problem }
     }
 
-    fn run_devices(&mut self, volumes: &[f32], shared: &HourlyContext) -> Result<Vec<f32>, String> {
+    fn run_devices(&mut self, volumes: &[f32], shared: &HourlyContext) -> Result<[Vec<f32>; 4], String> {
         let context = self.card.context;
-        let (rows, older) = (volumes.len() / context, shared.observed.len() - context);
+        let rows = volumes.len() / context;
         let origin = [shared.origin.first_second().0];
         let inputs = vec![
             input(contract::VOLUMES, rows, volumes)?,
-            input(contract::THRESHOLDS, 1, &shared.thresholds[older..])?,
-            input(contract::OBSERVED, 1, &shared.observed[older..])?,
+            input(contract::THRESHOLDS, 1, &shared.thresholds)?,
+            input(contract::OBSERVED, 1, &shared.observed)?,
             input(contract::ORIGIN, 1, &origin)?,
         ];
-        let [probabilities] = self.run::<f32, 1>(inputs, rows, [contract::PROBABILITY])?;
-        match probabilities.iter().find(|probability| !(0.0..=1.0).contains(*probability)) {
-            Some(value) => Err(format!("it gave {value} as a probability")),
-            None => Ok(probabilities),
+        let outputs = self.run::<f32, _>(inputs, rows, contract::DEVICE_OUTPUTS)?;
+        if let Some(value) =
+            outputs[..2].iter().flatten().find(|probability| !(0.0..=1.0).contains(*probability))
+        {
+            return Err(format!("it gave {value} as a probability"));
+        }
+        match outputs[2..].iter().flatten().find(|bytes| !bytes.is_finite()) {
+            Some(value) => Err(format!("it gave {value} as a volume")),
+            None => Ok(outputs),
         }
     }
 
-    fn run_rates(&mut self, counts: &[f64]) -> Result<RateOutput, String> {
+    fn run_rates(&mut self, first: Second, counts: &[f64]) -> Result<RateOutput, String> {
         let rows = counts.len() / self.card.context;
-        let inputs = vec![input(contract::COUNTS, rows, counts)?];
-        let [flows, low, high] =
-            self.run::<f64, 3>(inputs, rows, [contract::FLOWS, contract::LOW, contract::HIGH])?;
+        let origins = Vec::from_iter(first.0..first.0 + rows as i64);
+        let inputs = vec![input(contract::COUNTS, rows, counts)?, input(contract::ORIGINS, rows, &origins)?];
+        let [flows, low, high] = self.run::<f64, _>(inputs, rows, contract::RATE_OUTPUTS)?;
         match flows.iter().chain(&low).chain(&high).find(|value| !value.is_finite()) {
             Some(value) => Err(format!("it gave {value} as a rate")),
             None => Ok(RateOutput { flows, low, high }),

@@ -1,6 +1,8 @@
 //! The rate lane: [`SecondWindows`] closes seconds, and [`RateForecaster`] forecasts from them.
 
+mod anomaly;
 mod interval;
+mod models;
 mod series;
 mod windows;
 
@@ -8,9 +10,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flowseer_schemas::Second;
-use flowseer_schemas::messages::{Gap, Rate, RateForecast};
+use flowseer_schemas::messages::{Anomaly, Gap, Rate, RateForecast};
 
-use self::series::{Counts, Series};
+pub use self::models::RateModels;
+use self::series::{Memory, Series};
 pub use self::windows::SecondWindows;
 use crate::Result;
 use crate::inference::Model;
@@ -24,21 +27,39 @@ const BATCH_ORIGINS: usize = 256;
 pub struct RateOutput {
     pub rates: Vec<Rate>,
     pub forecasts: Vec<RateForecast>,
+    pub anomalies: Vec<Anomaly>,
     pub gaps: Vec<Gap>,
 }
 
 pub struct RateForecaster {
     settings: RateSettings,
-    model: Model,
+    models: RateModels,
     series: BTreeMap<Arc<str>, Series>,
     /// Streams that are stored and no longer in the settings.
     retired: Vec<Arc<str>>,
 }
 
 impl RateForecaster {
-    pub fn new(settings: &RateSettings, model: Model) -> Result<Self> {
-        model.require_steps("rates.steps", settings.steps)?;
-        Ok(Self { settings: settings.clone(), model, series: BTreeMap::new(), retired: Vec::new() })
+    pub fn new(settings: &RateSettings, models: RateModels) -> Self {
+        Self { settings: settings.clone(), models, series: BTreeMap::new(), retired: Vec::new() }
+    }
+
+    pub fn models(&self) -> &[Model] {
+        self.models.all()
+    }
+
+    /// They make the forecasts from the next second on, with intervals from their own errors.
+    pub fn replace_models(&mut self, mut models: RateModels) -> Result<()> {
+        let recall = |series: &Series| Series::recall(series.memory.clone(), &self.settings, &mut models);
+        let recalled: Vec<_> = self.series.values().map(recall).collect::<Result<_>>()?;
+        self.series.values_mut().zip(recalled).for_each(|(series, recalled)| *series = recalled);
+        self.models = models;
+        Ok(())
+    }
+
+    /// For the end of the input: ends the anomalies that are going on.
+    pub fn finish(&mut self) -> Vec<Anomaly> {
+        self.series.values_mut().filter_map(Series::interrupt).collect()
     }
 
     /// Takes closed seconds in order of time. A second that a stream skips is a gap.
@@ -53,14 +74,11 @@ impl RateForecaster {
                 let series = self.series.entry(stream.clone()).or_insert_with(fresh);
                 if series.end() != start {
                     output.gaps.push(Gap { start: series.end(), end: start, stream: Some(stream.clone()) });
+                    output.anomalies.extend(series.interrupt());
                     *series = fresh();
                 }
                 for batch in unbroken.chunks(BATCH_ORIGINS) {
-                    series.extend(
-                        batch.iter().map(|rate| rate.flows),
-                        &mut self.model,
-                        &mut output.forecasts,
-                    )?;
+                    series.extend(batch.iter().map(|rate| rate.flows), &mut self.models, &mut output)?;
                 }
             }
         }
@@ -78,23 +96,21 @@ impl RateForecaster {
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
         self.retired.drain(..).for_each(|stream| changes.remove(format!("stream/{stream}")));
         for (stream, series) in &self.series {
-            changes.put(format!("stream/{stream}"), &(stream, series.counts()))?;
+            changes.put(format!("stream/{stream}"), &series.memory)?;
         }
         Ok(())
     }
 
-    /// Only counts are stored. The recent errors come from running the model over them again.
     pub fn restore(&mut self, state: &State) -> Result<()> {
         (self.series, self.retired) = Default::default();
-        for entry in stored::all(state, "stream/") {
-            let (stream, Counts { start, flows }): (Arc<str>, Counts) = entry?;
-            if !self.settings.streams.contains_key(&*stream) {
-                self.retired.push(stream);
-                continue;
+        for memory in stored::all::<Memory>(state, "stream/") {
+            let memory = memory?;
+            if self.settings.streams.contains_key(&*memory.stream) {
+                self.series
+                    .insert(memory.stream.clone(), Series::recall(memory, &self.settings, &mut self.models)?);
+            } else {
+                self.retired.push(memory.stream);
             }
-            let mut series = Series::new(stream.clone(), start, &self.settings);
-            series.extend(flows.into_iter(), &mut self.model, &mut Vec::new())?;
-            self.series.insert(stream, series);
         }
         Ok(())
     }

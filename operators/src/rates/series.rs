@@ -1,82 +1,105 @@
-//! One stream's counts since its last gap, and the forecasts that follow from them.
+//! One stream's counts since its last gap, and the forecasts and anomalies that follow from them.
 
 use std::sync::Arc;
 
 use flowseer_schemas::Second;
-use flowseer_schemas::messages::{RateForecast, RateStep};
+use flowseer_schemas::messages::{Anomaly, RateForecast};
 use serde::{Deserialize, Serialize};
 
+use super::anomaly::{Detector, SUSTAINED};
 use super::interval::Calibration;
+use super::models::RateModels;
+use super::{BATCH_ORIGINS, RateOutput};
 use crate::Result;
-use crate::inference::Model;
 use crate::settings::RateSettings;
 
-/// Consecutive seconds from `start` on.
-#[derive(Serialize, Deserialize)]
-pub struct Counts {
-    pub start: Second,
-    pub flows: Vec<u64>,
+/// What is stored. The interval's recent errors come from running the models over the counts again.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Memory {
+    pub stream: Arc<str>,
+    /// Of the consecutive seconds in `flows`.
+    start: Second,
+    flows: Vec<u64>,
+    detector: Detector,
 }
 
 pub struct Series {
-    stream: Arc<str>,
     steps: usize,
-    counts: Counts,
+    threshold: f64,
+    pub memory: Memory,
     calibration: Calibration,
 }
 
 impl Series {
     pub fn new(stream: Arc<str>, start: Second, settings: &RateSettings) -> Self {
-        let counts = Counts { start, flows: Vec::new() };
-        Self { stream, steps: settings.steps, counts, calibration: Calibration::new(settings) }
+        let memory = Memory { stream, start, flows: Vec::new(), detector: Detector::default() };
+        Self {
+            steps: settings.steps,
+            threshold: settings.anomaly_threshold,
+            memory,
+            calibration: Calibration::new(settings),
+        }
     }
 
-    pub fn counts(&self) -> &Counts {
-        &self.counts
+    pub fn recall(
+        Memory { stream, start, flows, detector }: Memory,
+        settings: &RateSettings,
+        models: &mut RateModels,
+    ) -> Result<Self> {
+        let mut series = Self::new(stream, start, settings);
+        for batch in flows.chunks(BATCH_ORIGINS) {
+            series.extend(batch.iter().copied(), models, &mut RateOutput::default())?;
+        }
+        series.memory.detector = detector;
+        Ok(series)
     }
 
     pub fn end(&self) -> Second {
-        self.counts.start + self.counts.flows.len() as i64
+        self.memory.start + self.memory.flows.len() as i64
     }
 
-    /// Appends seconds, and forecasts from the end of each that has the model's context behind it.
+    /// Ends the anomaly that is going on, if any.
+    pub fn interrupt(&mut self) -> Option<Anomaly> {
+        self.memory.detector.interrupt(&self.memory.stream)
+    }
+
+    /// Appends seconds, and forecasts from the end of each that has the models' context behind it.
     pub fn extend(
         &mut self,
         new: impl Iterator<Item = u64>,
-        model: &mut Model,
-        forecasts: &mut Vec<RateForecast>,
+        models: &mut RateModels,
+        output: &mut RateOutput,
     ) -> Result<()> {
-        let Counts { start, flows } = &mut self.counts;
-        let (context, known) = (model.card.context, flows.len());
+        let Memory { stream, start, flows, detector } = &mut self.memory;
+        let (context, known) = (models.context(), flows.len());
         flows.extend(new);
         // Each origin is named by how many seconds of the series lie before it.
-        let origins = (known + 1).max(context)..flows.len() + 1;
-        if origins.is_empty() {
-            return Ok(());
-        }
-        let recent: Vec<f64> = flows[origins.start - context..].iter().map(|&count| count as f64).collect();
-        let raw = model
-            .rates(*start + origins.start as i64, &recent.windows(context).collect::<Vec<_>>().concat())?;
-
-        for (row, seconds_before) in origins.enumerate() {
-            let origin = *start + seconds_before as i64;
-            let step = |index: usize| {
-                let cell = row * model.card.steps + index;
-                RateStep {
-                    step: index as u16 + 1,
-                    flows: raw.flows[cell],
-                    low: raw.low[cell],
-                    high: raw.high[cell],
-                }
-            };
-            let steps = self.calibration.adjust(
-                origin,
-                flows[seconds_before - 1],
-                (0..self.steps).map(step).collect(),
-            );
-            let (stream, model, valid_until) =
-                (self.stream.clone(), model.name.clone(), origin + self.steps as i64);
-            forecasts.push(RateForecast { origin, stream, model, valid_until, steps });
+        let origins = Vec::from_iter((known + 1).max(context)..=flows.len());
+        let time = |seconds_before: usize| *start + seconds_before as i64;
+        for of_hour in origins.chunk_by(|&a, &b| time(a).hour() == time(b).hour()) {
+            let counts = &flows[of_hour[0] - context..of_hour[of_hour.len() - 1]];
+            let (model, forecasts) =
+                models.forecast(stream, time(of_hour[0]), counts, self.steps.max(SUSTAINED))?;
+            for (&seconds_before, mut raw) in of_hour.iter().zip(forecasts) {
+                let (origin, latest) = (time(seconds_before), flows[seconds_before - 1]);
+                output.anomalies.extend(detector.observe(
+                    stream,
+                    origin,
+                    latest as f64,
+                    &raw,
+                    self.threshold,
+                ));
+                raw.truncate(self.steps);
+                let (steps, valid_until) =
+                    (self.calibration.adjust(origin, latest, raw), origin + self.steps as i64);
+                output.forecasts.push(RateForecast {
+                    origin,
+                    stream: stream.clone(),
+                    model: model.clone(),
+                    valid_until,
+                    steps,
+                });
+            }
         }
 
         let surplus = flows.len().saturating_sub(context + self.calibration.look_back());

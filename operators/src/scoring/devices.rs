@@ -63,7 +63,8 @@ type Claim = (Arc<str>, bool);
 struct Claims {
     model: Vec<Claim>,
     last_hour: Arc<[Claim]>,
-    yesterday: Arc<[Claim]>,
+    /// None until a day has been seen.
+    yesterday: Option<Arc<[Claim]>>,
 }
 
 #[derive(Default)]
@@ -115,7 +116,7 @@ impl DeviceScorer {
         self.at_close = self.at_close.split_off(&(origin - DAY));
 
         if origin >= *self.from.get_or_insert(origin + (DAY - 1)) {
-            let closed = |hour| self.at_close.get(&hour).cloned().unwrap_or_default();
+            let closed = |hour| self.at_close.get(&hour).cloned();
             for ahead in 0..self.steps {
                 let steps = output
                     .forecasts
@@ -126,7 +127,7 @@ impl DeviceScorer {
                     .map(|(device, step)| (device.clone(), step.elephant));
                 let claims = Claims {
                     model: model.collect(),
-                    last_hour: closed(origin - 1),
+                    last_hour: closed(origin - 1).unwrap_or_default(),
                     yesterday: closed(origin + ahead % DAY - DAY),
                 };
                 self.pending.entry(origin + ahead).or_default().claims.push(claims);
@@ -161,7 +162,7 @@ impl DeviceScorer {
                 for claims in claims {
                     score(&mut scores.model, &claims.model);
                     score(&mut scores.last_hour, &claims.last_hour);
-                    score(&mut scores.yesterday, &claims.yesterday);
+                    claims.yesterday.iter().for_each(|claims| score(&mut scores.yesterday, claims));
                 }
             }
         }

@@ -49,6 +49,11 @@ impl RateScorer {
         }
     }
 
+    /// The sums, not the means, of what has been scored since the last call.
+    pub fn take_sums(&mut self) -> impl Iterator<Item = (&str, StreamScores)> {
+        self.streams.iter_mut().map(|(name, stream)| (&**name, std::mem::take(&mut stream.sums)))
+    }
+
     pub fn scores(&self) -> BTreeMap<Arc<str>, StreamScores> {
         let means = |sums: StreamScores| {
             let mean = |sum: f64| sum / sums.cases as f64;

@@ -75,12 +75,19 @@ pub struct RateLane {
     scorer: RateScorer,
     rates: TableWriter,
     forecasts: TableWriter,
+    anomalies: TableWriter,
 }
 
 impl RateLane {
     pub fn new(forecaster: RateForecaster, score_from: Option<Second>, folder: &Folder) -> Result<Self> {
         let (rates, forecasts) = (folder.table(Table::Rates)?, folder.table(Table::RateForecasts)?);
-        Ok(Self { forecaster, scorer: RateScorer::new(score_from), rates, forecasts })
+        Ok(Self {
+            forecaster,
+            scorer: RateScorer::new(score_from),
+            rates,
+            forecasts,
+            anomalies: folder.table(Table::Anomalies)?,
+        })
     }
 
     pub fn observe(&mut self, rates: Vec<Rate>, folder: &mut Folder) -> Result<()> {
@@ -88,12 +95,14 @@ impl RateLane {
         folder.gaps.write(&output.gaps, parquet::gaps)?;
         self.rates.write(&output.rates, parquet::rates)?;
         self.forecasts.write(&output.forecasts, parquet::rate_forecasts)?;
+        self.anomalies.write(&output.anomalies, parquet::anomalies)?;
         self.scorer.observe(output);
         Ok(())
     }
 
-    pub fn finish(self) -> Result<BTreeMap<Arc<str>, StreamScores>> {
-        [self.rates, self.forecasts].into_iter().try_for_each(TableWriter::finish)?;
+    pub fn finish(mut self) -> Result<BTreeMap<Arc<str>, StreamScores>> {
+        self.anomalies.write(&self.forecaster.finish(), parquet::anomalies)?;
+        [self.rates, self.forecasts, self.anomalies].into_iter().try_for_each(TableWriter::finish)?;
         Ok(self.scorer.scores())
     }
 }

@@ -11,8 +11,11 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use flowseer_operators::aggregate::Lanes;
+use flowseer_operators::devices::DeviceForecaster;
+use flowseer_operators::rates::RateForecaster;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Second;
+use flowseer_schemas::contract::Task;
 
 use self::folder::Folder;
 use self::lanes::{DeviceLane, RateLane};
@@ -38,7 +41,7 @@ pub struct Args {
     /// Run one lane alone
     #[arg(long)]
     only: Option<Only>,
-    /// A folder with active.onnx, elephant.onnx and rates.onnx [default: the built-in models]
+    /// A folder of models, as `train` writes it [default: the built-in models]
     #[arg(long, value_name = "DIR")]
     models: Option<PathBuf>,
     /// The first origin that is scored
@@ -66,8 +69,16 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         "--only leaves nothing to do: the input has no series for that lane"
     );
 
-    let device_forecaster = lanes.devices.then(|| models.device_forecaster(&settings)).transpose()?;
-    let rate_forecaster = lanes.rates.then(|| models.rate_forecaster(&settings)).transpose()?;
+    let device_forecaster = || {
+        anyhow::Ok(DeviceForecaster::new(
+            &settings,
+            models.devices(&models.configured(Task::Devices)?, &settings)?,
+        )?)
+    };
+    let rate_forecaster =
+        || anyhow::Ok(RateForecaster::new(&settings.rates, models.rates(&models.configured(Task::Rates)?)?));
+    let (device_forecaster, rate_forecaster) =
+        (lanes.devices.then(device_forecaster).transpose()?, lanes.rates.then(rate_forecaster).transpose()?);
     let mut folder = Folder::create(&args.out, &inputs)?;
     folder.observed.tally.add(Counter::SkippedFiles, inputs.skipped);
     let mut backtest = Backtest {

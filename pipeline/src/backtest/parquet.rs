@@ -10,7 +10,9 @@ use arrow::array::{
 };
 use arrow::datatypes::SchemaRef;
 use flowseer_schemas::Millis;
-use flowseer_schemas::messages::{DeviceForecast, Gap, Rate, RateForecast, Threshold, Volume};
+use flowseer_schemas::messages::{
+    Anomaly, AnomalyKind, DeviceForecast, Gap, Rate, RateForecast, Threshold, Volume,
+};
 use flowseer_schemas::tables::Table;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
@@ -105,6 +107,8 @@ pub fn device_forecasts(forecasts: &[DeviceForecast]) -> Vec<ArrayRef> {
         column::<Float32Array, _, _>(rows, |(_, step)| step.p_elephant),
         column::<BooleanArray, _, _>(rows, |(_, step)| step.active),
         column::<BooleanArray, _, _>(rows, |(_, step)| step.elephant),
+        counts(rows, |(_, step)| step.bytes_p50),
+        counts(rows, |(_, step)| step.bytes_p90),
     ]
 }
 
@@ -124,6 +128,19 @@ pub fn rate_forecasts(forecasts: &[RateForecast]) -> Vec<ArrayRef> {
         column::<Float64Array, _, _>(rows, |(_, step)| step.flows),
         column::<Float64Array, _, _>(rows, |(_, step)| step.low),
         column::<Float64Array, _, _>(rows, |(_, step)| step.high),
+    ]
+}
+
+/// One row for each event, from the message that ends it.
+pub fn anomalies(events: &[Anomaly]) -> Vec<ArrayRef> {
+    let rows: &Vec<_> = &events.iter().filter_map(|event| Some((event, event.end?))).collect();
+    vec![
+        times(rows, |(event, _)| event.start.start()),
+        times(rows, |(_, end)| end.start()),
+        names(rows, |(event, _)| &event.stream),
+        names(rows, |(event, _)| if event.kind == AnomalyKind::Surge { "surge" } else { "drop" }),
+        column::<Float64Array, _, _>(rows, |(event, _)| event.expected),
+        column::<Float64Array, _, _>(rows, |(event, _)| event.seen),
     ]
 }
 

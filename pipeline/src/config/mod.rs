@@ -31,6 +31,7 @@ pub struct Config {
     pub collect: CollectConfig,
     pub metrics: MetricsConfig,
     pub log: LogConfig,
+    pub training: TrainingConfig,
     flows: FlowSettings,
     devices: DeviceSettings,
     threshold: ThresholdSettings,
@@ -132,6 +133,18 @@ pub enum LogFormat {
     #[default]
     Text,
     Json,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TrainingConfig {
+    pub python: PathBuf,
+}
+
+impl Default for TrainingConfig {
+    fn default() -> Self {
+        Self { python: "python3".into() }
+    }
 }
 
 impl Config {

@@ -23,6 +23,11 @@ pub enum Failure {
 #[error("the outcome of a commit is unknown")]
 pub struct UnknownOutcome;
 
+/// Marks a failure that is not Kafka's, and that starting over mends.
+#[derive(Debug, thiserror::Error)]
+#[error("the work since the last commit is dropped")]
+pub struct StartOver;
+
 pub fn code(error: &KafkaError) -> Option<RDKafkaErrorCode> {
     match error {
         KafkaError::Transaction(error) => Some(error.code()),
@@ -45,6 +50,7 @@ impl Failure {
     pub fn of(error: &anyhow::Error) -> Self {
         match error.downcast_ref().map_or(Self::Permanent, Self::of_kafka) {
             Self::Retriable if error.is::<UnknownOutcome>() => Self::UnknownOutcome,
+            _ if error.is::<StartOver>() => Self::Abortable,
             failure => failure,
         }
     }

@@ -1,10 +1,15 @@
 //! The `devices` and `rates` roles: from partial sums to the output topics.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use flowseer_operators::devices::{DeviceForecaster, HourWindows};
 use flowseer_operators::partial::Partial;
 use flowseer_operators::rates::{RateForecaster, SecondWindows};
-use flowseer_operators::settings::Settings;
+use flowseer_operators::scoring::{DeviceScorer, RateScorer};
+use flowseer_operators::settings::{DeviceSettings, Settings};
+use flowseer_schemas::Hour;
+use flowseer_schemas::contract::Task;
 use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
@@ -12,8 +17,10 @@ use rdkafka::message::BorrowedMessage;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::deployment::Deployment;
 use crate::kafka::producer::Outgoing;
 use crate::kafka::worker::{Input, Outbox, Role, StoredSettings, Wiring, Work};
+use crate::models::{Files, Models, announce};
 use crate::service::metrics::METRICS;
 
 /// A backlog is committed in transactions of about this many messages; one hour is never divided.
@@ -44,14 +51,39 @@ fn publish<T: Serialize>(
 }
 
 pub struct DeviceRole {
-    windows: HourWindows,
+    settings: Settings,
     stored: StoredSettings,
+    windows: HourWindows,
     forecaster: DeviceForecaster,
+    deployment: Deployment,
+    /// For the metrics alone, so it starts anew with each takeover.
+    scorer: DeviceScorer,
+}
+
+/// It scores an hour once the next has closed, which takes in most revisions.
+fn device_scorer(settings: &Settings) -> DeviceScorer {
+    DeviceScorer::new(&DeviceSettings { revision_hours: 1, ..settings.devices.clone() }, Some(Hour(i64::MIN)))
+}
+
+fn device_installer<'a>(
+    forecaster: &'a mut DeviceForecaster,
+    settings: &'a Settings,
+) -> impl FnMut(&Models, &Files) -> Result<()> + 'a {
+    |models, files| Ok(forecaster.replace_model(models.devices(files, settings)?)?)
 }
 
 impl DeviceRole {
-    pub fn new(settings: &Settings, stored: StoredSettings, forecaster: DeviceForecaster) -> Self {
-        Self { windows: HourWindows::new(settings), stored, forecaster }
+    pub fn new(settings: &Settings, stored: StoredSettings, models: Arc<Models>) -> Result<Self> {
+        let deployment = Deployment::new(Task::Devices, models.clone())?;
+        let forecaster = DeviceForecaster::new(settings, models.devices(deployment.configured(), settings)?)?;
+        Ok(Self {
+            settings: settings.clone(),
+            stored,
+            windows: HourWindows::new(settings),
+            forecaster,
+            deployment,
+            scorer: device_scorer(settings),
+        })
     }
 }
 
@@ -71,6 +103,8 @@ impl Role for DeviceRole {
     fn restore(&mut self, state: &State, _: &[u32], _: u32) -> Result<()> {
         self.windows.restore(state)?;
         self.forecaster.restore(state)?;
+        self.deployment.restore(state, &mut device_installer(&mut self.forecaster, &self.settings))?;
+        self.scorer = device_scorer(&self.settings);
         self.forecaster
             .origin()
             .into_iter()
@@ -83,13 +117,29 @@ impl Role for DeviceRole {
     }
 
     fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
-        self.windows.accept(partial(message, &self.stored)?, &self.forecaster);
+        if !self.deployment.accept(message) {
+            self.windows.accept(partial(message, &self.stored)?, &self.forecaster);
+        }
         Ok(())
+    }
+
+    fn is_at_barrier(&self) -> bool {
+        self.deployment.is_waiting()
     }
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
         while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
-            let Some(output) = self.windows.close_next(&mut self.forecaster)? else { return Ok(Work::Done) };
+            let output = self
+                .windows
+                .close_next(&mut self.forecaster)
+                .map_err(|error| self.deployment.blame(error))?;
+            let Some(output) = output else {
+                self.deployment
+                    .take_over(outbox, &mut device_installer(&mut self.forecaster, &self.settings));
+                return Ok(Work::Done);
+            };
+            self.scorer.observe(&output);
+            METRICS.score_devices(std::mem::take(&mut self.scorer.scores));
             METRICS.forecast_made("devices", output.origin.start());
             METRICS.tracked_devices.with_label_values::<&str>(&[]).set(output.forecasts.len() as f64);
             publish(outbox, Topic::Volumes, &output.volumes, |volume| Some(&volume.device))?;
@@ -106,25 +156,47 @@ impl Role for DeviceRole {
 
     fn save(&mut self, changes: &mut Changes) -> Result<()> {
         self.windows.save(changes)?;
+        self.deployment.save(changes)?;
         Ok(self.forecaster.save(changes)?)
     }
 }
 
 pub struct RateRole {
-    windows: SecondWindows,
     stored: StoredSettings,
+    windows: SecondWindows,
     forecaster: RateForecaster,
+    deployment: Deployment,
+    scorer: RateScorer,
+}
+
+fn rate_installer(forecaster: &mut RateForecaster) -> impl FnMut(&Models, &Files) -> Result<()> + '_ {
+    |models, files| {
+        let replaced = forecaster.replace_models(models.rates(files)?);
+        if replaced.is_err() {
+            // Loading has announced the others.
+            announce(Task::Rates, forecaster.models());
+        }
+        Ok(replaced?)
+    }
 }
 
 impl RateRole {
-    pub fn new(settings: &Settings, stored: StoredSettings, forecaster: RateForecaster) -> Self {
-        Self { windows: SecondWindows::new(&settings.rates), stored, forecaster }
+    pub fn new(settings: &Settings, stored: StoredSettings, models: Arc<Models>) -> Result<Self> {
+        let deployment = Deployment::new(Task::Rates, models.clone())?;
+        let forecaster = RateForecaster::new(&settings.rates, models.rates(deployment.configured())?);
+        Ok(Self {
+            stored,
+            windows: SecondWindows::new(&settings.rates),
+            forecaster,
+            deployment,
+            scorer: RateScorer::new(None),
+        })
     }
 }
 
 impl Role for RateRole {
     fn wiring(&self) -> Wiring {
-        let outputs = &[Topic::Rates, Topic::RateForecasts, Topic::Gaps];
+        let outputs = &[Topic::Rates, Topic::RateForecasts, Topic::Anomalies, Topic::Gaps];
         Wiring {
             name: "rates",
             input: Topic::RateCounts,
@@ -137,7 +209,11 @@ impl Role for RateRole {
 
     fn restore(&mut self, state: &State, _: &[u32], _: u32) -> Result<()> {
         self.windows.restore(state)?;
-        self.forecaster.restore(state)?;
+        // The models go first, since they decide how many of the stored counts are kept.
+        self.forecaster.restore(&State::new())?;
+        self.deployment.restore(state, &mut rate_installer(&mut self.forecaster))?;
+        self.forecaster.restore(state).map_err(|error| self.deployment.blame(error))?;
+        self.scorer = RateScorer::new(None);
         self.forecaster
             .origin()
             .into_iter()
@@ -150,16 +226,23 @@ impl Role for RateRole {
     }
 
     fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
-        self.windows.accept(partial(message, &self.stored)?);
+        if !self.deployment.accept(message) {
+            self.windows.accept(partial(message, &self.stored)?);
+        }
         Ok(())
+    }
+
+    fn is_at_barrier(&self) -> bool {
+        self.deployment.is_waiting()
     }
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
         while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
             let Some(rates) = self.windows.close_next(&mut outbox.observed.tally) else {
+                self.deployment.take_over(outbox, &mut rate_installer(&mut self.forecaster));
                 return Ok(Work::Done);
             };
-            let output = self.forecaster.observe(rates)?;
+            let output = self.forecaster.observe(rates).map_err(|error| self.deployment.blame(error))?;
             output
                 .forecasts
                 .last()
@@ -168,12 +251,19 @@ impl Role for RateRole {
             publish(outbox, Topic::Rates, &output.rates, |rate| Some(&rate.stream))?;
             publish(outbox, Topic::RateForecasts, &output.forecasts, |forecast| Some(&forecast.stream))?;
             publish(outbox, Topic::Gaps, &output.gaps, |gap| gap.stream.as_deref())?;
+            publish(outbox, Topic::Anomalies, &output.anomalies, |anomaly| Some(&anomaly.stream))?;
+            for found in output.anomalies.iter().filter(|anomaly| anomaly.end.is_none()) {
+                METRICS.anomalies.with_label_values(&[&*found.stream]).inc();
+            }
+            self.scorer.observe(output);
+            self.scorer.take_sums().for_each(|(stream, sums)| METRICS.score_rates(stream, sums));
         }
         Ok(Work::More)
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<()> {
         self.windows.save(changes)?;
+        self.deployment.save(changes)?;
         Ok(self.forecaster.save(changes)?)
     }
 }

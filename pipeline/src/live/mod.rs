@@ -2,11 +2,13 @@
 
 mod aggregate;
 mod dead_letters;
+pub mod deployment;
 mod lanes;
 mod pace;
 mod relay;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -103,20 +105,12 @@ fn lanes(args: &Args, config: &Config, stored: &StoredSettings) -> Result<Vec<Bo
     let (settings, plays) = (config.settings(), |role| args.role.contains(&role));
     let mut roles: Vec<Box<dyn Role>> = Vec::new();
     if plays(RoleName::Devices) || plays(RoleName::Rates) {
-        let models = Models::open(&config.inference, None)?;
+        let models = Arc::new(Models::open(&config.inference, None)?);
         if plays(RoleName::Devices) {
-            roles.push(Box::new(DeviceRole::new(
-                &settings,
-                stored.clone(),
-                models.device_forecaster(&settings)?,
-            )));
+            roles.push(Box::new(DeviceRole::new(&settings, stored.clone(), models.clone())?));
         }
         if plays(RoleName::Rates) {
-            roles.push(Box::new(RateRole::new(
-                &settings,
-                stored.clone(),
-                models.rate_forecaster(&settings)?,
-            )));
+            roles.push(Box::new(RateRole::new(&settings, stored.clone(), models)?));
         }
     }
     Ok(roles)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use flowseer_operators::exporters::Seen;
+use flowseer_operators::scoring::{DeviceScores, StreamScores, TaskScores};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Millis;
 use prometheus::core::Collector;
@@ -26,9 +27,14 @@ pub struct Metrics {
     pub commit_seconds: HistogramVec,
     pub failures: CounterVec,
     pub inference_seconds: HistogramVec,
-    pub model: GaugeVec,
     pub tracked_devices: GaugeVec,
     pub buffered_messages: GaugeVec,
+    pub anomalies: CounterVec,
+    device_answers: CounterVec,
+    rate_cases: CounterVec,
+    rate_errors: CounterVec,
+    /// Each lane's, with their providers.
+    models: Mutex<BTreeMap<&'static str, Vec<(String, &'static str)>>>,
     /// Of each lane's newest forecast.
     origins: Mutex<BTreeMap<&'static str, Millis>>,
     registry: Registry,
@@ -85,12 +91,24 @@ impl Metrics {
                 &["role", "kind"],
                 "Failures after which a role started over",
             )?,
-            inference_seconds: all.seconds("inference_seconds", &["model"], "The time of one batch")?,
-            model: all.gauge(
-                "model_info",
-                &["model", "provider"],
-                "The models in use, and where they run",
+            inference_seconds: all.seconds("inference_seconds", &["role"], "The time of one batch")?,
+            device_answers: all.counter(
+                "device_answers_total",
+                &["task", "by", "kind"],
+                "Scored device forecasts and their baselines",
             )?,
+            rate_cases: all.counter(
+                "rate_cases_total",
+                &["stream", "kind"],
+                "Scored steps of rate forecasts",
+            )?,
+            rate_errors: all.counter(
+                "rate_error_total",
+                &["stream", "by"],
+                "Their absolute errors, and those of the baselines",
+            )?,
+            anomalies: all.counter("anomalies_total", &["stream"], "Anomalies found")?,
+            models: Mutex::default(),
             tracked_devices: all.gauge("tracked_devices", &[], "Devices forecast at the last close")?,
             buffered_messages: all.gauge(
                 "buffered_messages",
@@ -104,6 +122,34 @@ impl Metrics {
 
     pub fn forecast_made(&self, role: &'static str, origin: Millis) {
         self.origins.lock().unwrap_or_else(PoisonError::into_inner).insert(role, origin);
+    }
+
+    pub fn models_in_use(&self, role: &'static str, models: Vec<(String, &'static str)>) {
+        self.models.lock().unwrap_or_else(PoisonError::into_inner).insert(role, models);
+    }
+
+    pub fn score_devices(&self, DeviceScores { active, elephant }: DeviceScores) {
+        for (task, TaskScores { model, last_hour, yesterday }) in [("active", active), ("elephant", elephant)]
+        {
+            for (by, answers) in [("model", model), ("last_hour", last_hour), ("yesterday", yesterday)] {
+                for (kind, count) in
+                    [("hits", answers.hits), ("predicted", answers.predicted), ("actual", answers.actual)]
+                {
+                    self.device_answers.with_label_values(&[task, by, kind]).inc_by(count as f64);
+                }
+            }
+        }
+    }
+
+    pub fn score_rates(&self, stream: &str, sums: StreamScores) {
+        for (kind, count) in [("all", sums.cases as f64), ("in_interval", sums.coverage)] {
+            self.rate_cases.with_label_values(&[stream, kind]).inc_by(count);
+        }
+        for (by, error) in
+            [("model", sums.mae), ("mean_30s", sums.mae_mean_30s), ("last_value", sums.mae_last_value)]
+        {
+            self.rate_errors.with_label_values(&[stream, by]).inc_by(error);
+        }
     }
 
     /// Takes away what now belongs to another worker, where it would grow stale here.
@@ -158,6 +204,13 @@ pub fn render(observed: &Observed) -> Result<String> {
             let metric = now.gauge(name, &["exporter"], help)?;
             values.for_each(|(exporter, value)| metric.with_label_values(&[exporter]).set(value));
         }
+    }
+    let in_use =
+        now.gauge("model_info", &["role", "model", "provider"], "The models in use, and where they run")?;
+    for (&role, models) in METRICS.models.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        models
+            .iter()
+            .for_each(|(model, provider)| in_use.with_label_values(&[role, model, provider]).set(1.0));
     }
     let age = now.gauge(
         "forecast_age_seconds",

@@ -23,7 +23,8 @@ use crate::harness::kafka::Kafka;
 use crate::harness::outputs::Outputs;
 use crate::harness::{Sandbox, wait_until};
 
-const OUTPUTS: [Topic; 6] = [
+const OUTPUTS: [Topic; 7] = [
+    Topic::Anomalies,
     Topic::Volumes,
     Topic::Thresholds,
     Topic::DeviceForecasts,

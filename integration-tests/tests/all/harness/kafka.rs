@@ -236,6 +236,7 @@ impl Kafka {
             device_forecasts: self.values(Topic::DeviceForecasts),
             rates: self.values(Topic::Rates),
             rate_forecasts: self.values(Topic::RateForecasts),
+            anomalies: self.values(Topic::Anomalies),
             gaps: self.values(Topic::Gaps),
         }
     }

@@ -7,11 +7,11 @@ use flowseer_decoding::Flow;
 use flowseer_decoding::datagram::Datagram;
 use flowseer_decoding::message::Format;
 use flowseer_operators::aggregate::{self, Aggregator, Gathered, Lanes};
-use flowseer_operators::devices::{DeviceForecaster, DeviceModels, HourWindows};
+use flowseer_operators::devices::{DeviceForecaster, HourWindows};
 use flowseer_operators::exporters::Sightings;
 use flowseer_operators::inference::{Model, Provider, Runtime};
 use flowseer_operators::partial::Partial;
-use flowseer_operators::rates::{RateForecaster, SecondWindows};
+use flowseer_operators::rates::{RateForecaster, RateModels, SecondWindows};
 use flowseer_operators::settings::Settings;
 use flowseer_operators::synthetic::Export;
 use flowseer_operators::tally::Tally;
@@ -27,7 +27,11 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Runtime::load(Path::new(&library), Provider::Cpu).unwrap()
 });
 
-pub fn model(task: Task) -> Model {
+pub fn rate_forecaster(settings: &Settings) -> RateForecaster {
+    RateForecaster::new(&settings.rates, RateModels::new(vec![model(Task::Rates)]).unwrap())
+}
+
+fn model(task: Task) -> Model {
     let onnx = std::fs::read(super::repository().join("pipeline/models").join(task.file_name())).unwrap();
     Model::load(&RUNTIME, &onnx, task, "starter").unwrap()
 }
@@ -68,14 +72,13 @@ pub fn replay(messages: &[Message]) -> Pipeline {
 
 impl Pipeline {
     pub fn new(settings: &Settings, partitions: u32) -> Self {
-        let models = DeviceModels { active: model(Task::Active), elephant: model(Task::Elephant) };
         Self {
             partitions,
             aggregator: Aggregator::new(settings, Lanes::BOTH).unwrap(),
             hours: HourWindows::new(settings),
-            devices: DeviceForecaster::new(settings, models).unwrap(),
+            devices: DeviceForecaster::new(settings, model(Task::Devices)).unwrap(),
             seconds: SecondWindows::new(&settings.rates),
-            rates: RateForecaster::new(&settings.rates, model(Task::Rates)).unwrap(),
+            rates: rate_forecaster(settings),
             states: Default::default(),
             outputs: Outputs::default(),
             dropped: Vec::new(),
@@ -160,6 +163,7 @@ impl Pipeline {
             self.outputs.rates.extend(output.rates);
             self.outputs.rate_forecasts.extend(output.forecasts);
             self.outputs.gaps.extend(output.gaps);
+            self.outputs.anomalies.extend(output.anomalies);
         }
     }
 }

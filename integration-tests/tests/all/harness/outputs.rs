@@ -22,6 +22,7 @@ pub struct Outputs {
     pub device_forecasts: Vec<DeviceForecast>,
     pub rates: Vec<Rate>,
     pub rate_forecasts: Vec<RateForecast>,
+    pub anomalies: Vec<Anomaly>,
     pub gaps: Vec<Gap>,
 }
 
@@ -57,6 +58,24 @@ fn each_row(folder: &Path, table: Table, mut visit: impl FnMut(Row<'_>)) {
     {
         (0..batch.num_rows()).for_each(|row| visit(Row(&batch, row)));
     }
+}
+
+pub fn anomalies(folder: &Path) -> Vec<Anomaly> {
+    let mut events = Vec::new();
+    each_row(folder, Table::Anomalies, |row| {
+        let (start, end, stream) =
+            (row.time("start").second(), Some(row.time("end").second()), row.text("stream"));
+        let kind = serde_json::from_value((*row.text("kind")).into()).unwrap();
+        events.push(Anomaly {
+            start,
+            end,
+            stream,
+            kind,
+            expected: row.real("expected"),
+            seen: row.real("seen"),
+        });
+    });
+    events
 }
 
 #[track_caller]
@@ -126,12 +145,10 @@ impl Outputs {
         each_row(folder, Table::DeviceForecasts, |row| {
             let (origin, step) = (row.time("origin").hour(), row.step());
             if step == 1 {
-                let (active_model, elephant_model) = Default::default();
                 all.device_forecasts.push(DeviceForecast {
                     origin,
                     device: row.text("device"),
-                    active_model,
-                    elephant_model,
+                    model: Arc::default(),
                     valid_until: origin,
                     steps: vec![],
                 });
@@ -144,6 +161,8 @@ impl Outputs {
                 p_elephant,
                 active: row.flag("active"),
                 elephant: row.flag("elephant"),
+                bytes_p50: row.count("bytes_p50"),
+                bytes_p90: row.count("bytes_p90"),
             });
             forecast.valid_until = origin + step.into();
         });
@@ -174,6 +193,7 @@ impl Outputs {
             });
             forecast.valid_until = origin + step.into();
         });
+        all.anomalies = anomalies(folder);
         each_row(folder, Table::Gaps, |row| {
             let stream = Some(row.text("stream")).filter(|stream| !stream.is_empty());
             all.gaps.push(Gap { start: row.time("start").second(), end: row.time("end").second(), stream });
@@ -189,6 +209,7 @@ impl Outputs {
         self.device_forecasts.retain(|forecast| forecast.origin <= origin);
         self.rates.retain(|rate| rate.second < received);
         self.rate_forecasts.retain(|forecast| forecast.origin <= received);
+        self.anomalies.retain(|event| event.end.unwrap_or(event.start) + 3 <= received);
         self.gaps.retain(|gap| gap.end < if gap.stream.is_some() { received } else { origin.first_second() });
         self
     }
@@ -203,6 +224,7 @@ impl Outputs {
             Topic::DeviceForecasts => push(&mut self.device_forecasts, json),
             Topic::Rates => push(&mut self.rates, json),
             Topic::RateForecasts => push(&mut self.rate_forecasts, json),
+            Topic::Anomalies => push(&mut self.anomalies, json),
             Topic::Gaps => push(&mut self.gaps, json),
             other => panic!("{other:?} is no output"),
         }
@@ -229,6 +251,9 @@ impl Outputs {
         self.device_forecasts.sort_by(|a, b| (a.origin, &a.device).cmp(&(b.origin, &b.device)));
         self.rates.sort_by(|a, b| (a.second, &a.stream).cmp(&(b.second, &b.stream)));
         self.rate_forecasts.sort_by(|a, b| (a.origin, &a.stream).cmp(&(b.origin, &b.stream)));
+        // A folder has only the message that ends an event.
+        self.anomalies.retain(|event| event.end.is_some());
+        self.anomalies.sort_by(|a, b| (a.start, &a.stream).cmp(&(b.start, &b.stream)));
         self.gaps.sort_by(|a, b| (a.start, &a.stream).cmp(&(b.start, &b.stream)));
         self
     }
@@ -240,6 +265,7 @@ impl Outputs {
         assert_same("volumes", &left.volumes, &right.volumes, PartialEq::eq);
         assert_same("thresholds", &left.thresholds, &right.thresholds, PartialEq::eq);
         assert_same("rates", &left.rates, &right.rates, PartialEq::eq);
+        assert_same("anomalies", &left.anomalies, &right.anomalies, PartialEq::eq);
         assert_same("gaps", &left.gaps, &right.gaps, PartialEq::eq);
         assert_same("device forecasts", &left.device_forecasts, &right.device_forecasts, |a, b| {
             (a.origin, &a.device, a.valid_until, a.steps.len())
@@ -247,7 +273,8 @@ impl Outputs {
                 && a.steps.iter().zip(&b.steps).all(|(a, b)| {
                     close(a.p_active, b.p_active)
                         && close(a.p_elephant, b.p_elephant)
-                        && (a.active, a.elephant) == (b.active, b.elephant)
+                        && (a.active, a.elephant, a.bytes_p50, a.bytes_p90)
+                            == (b.active, b.elephant, b.bytes_p50, b.bytes_p90)
                 })
         });
         assert_same("rate forecasts", &left.rate_forecasts, &right.rate_forecasts, |a, b| {

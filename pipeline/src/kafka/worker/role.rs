@@ -14,6 +14,8 @@ use crate::observed::Observed;
 pub struct Outbox {
     pub messages: Vec<Outgoing>,
     pub observed: Observed,
+    /// Commit now, even with no messages.
+    pub urgent: bool,
 }
 
 pub struct Wiring {
@@ -50,6 +52,11 @@ pub trait Role: Send {
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work>;
     /// Always called right after `work`.
     fn save(&mut self, changes: &mut Changes) -> Result<()>;
+
+    /// Whether `work` has to finish what has been accepted before any more is.
+    fn is_at_barrier(&self) -> bool {
+        false
+    }
 
     /// The offset of the first message that is in neither the output nor the state, if it has accepted any such.
     fn first_unfinished(&self, _partition: u32) -> Option<i64> {

@@ -163,7 +163,10 @@ impl<'a> Term<'a> {
             let (committed_at, state_bytes) = self.last_commit;
             let due =
                 committed_at.elapsed() > CHECKPOINT_INTERVALS[usize::from(self.unsaved_bytes < state_bytes)];
-            if !self.outbox.messages.is_empty() || (self.unsaved_bytes > 0 && (stopping || due)) {
+            if !self.outbox.messages.is_empty()
+                || self.outbox.urgent
+                || (self.unsaved_bytes > 0 && (stopping || due))
+            {
                 self.commit(role)?;
             }
             if stopping {
@@ -181,8 +184,9 @@ impl<'a> Term<'a> {
         let deadline = Instant::now()
             + if lingers { self.worker.cluster.config.commit_interval } else { LANE_READ_LIMIT };
         let mut bytes = 0;
-        while let Some(left) =
-            deadline.checked_duration_since(Instant::now()).filter(|_| bytes < MAX_READ_BYTES)
+        while let Some(left) = deadline
+            .checked_duration_since(Instant::now())
+            .filter(|_| bytes < MAX_READ_BYTES && !role.is_at_barrier())
         {
             let hurry = !lingers && bytes > 0;
             let message = self.member.poll(if hurry { Duration::ZERO } else { left.min(LANE_READ_LIMIT) })?;

@@ -1,0 +1,101 @@
+//! `flowseer deploy`: new models for a running pipeline, through Kafka.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use flowseer_schemas::contract::Task;
+use rdkafka::producer::Producer;
+use serde::Deserialize;
+
+use crate::config::Config;
+use crate::kafka::producer::{Mode, Sender};
+use crate::kafka::{Cluster, REQUEST_TIMEOUT};
+use crate::live::deployment;
+use crate::models::{Files, Models};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// As `train` writes it. It replaces all of a lane's models; a lane that it has no new model for keeps its own
+    #[arg(value_name = "DIR", required_unless_present = "reset")]
+    folder: Option<PathBuf>,
+    /// Go back to the models in `inference.models`, or the built-in ones
+    #[arg(long, conflicts_with = "folder")]
+    reset: bool,
+    /// Deploy even models that `train` found no better than those in use
+    #[arg(long)]
+    force: bool,
+}
+
+/// What `train` leaves beside its models.
+#[derive(Deserialize)]
+struct Training {
+    /// By `devices` or `rates/STREAM`.
+    trained: BTreeMap<String, Verdict>,
+}
+
+#[derive(Deserialize)]
+struct Verdict {
+    better: Option<bool>,
+}
+
+/// `train` fills its folder up with models that it did not train, and those must not replace deployed ones.
+fn tasks_to_deploy(folder: &Path, force: bool) -> Result<Vec<Task>> {
+    let (mut tasks, report) = (Vec::from(Task::ALL), folder.join("training.json"));
+    tasks.retain(|task| folder.join(task.file_name()).exists());
+    if report.exists() {
+        let Training { trained } = serde_json::from_slice(&std::fs::read(&report)?)
+            .with_context(|| format!("cannot read {}", report.display()))?;
+        let worse = Vec::from_iter(
+            trained.iter().filter(|(_, verdict)| verdict.better == Some(false)).map(|(name, _)| name),
+        );
+        ensure!(
+            force || worse.is_empty(),
+            "`train` found the models for {worse:?} no better than those in use; --force deploys them anyway"
+        );
+        tasks.retain(|task| trained.keys().any(|name| name.starts_with(task.name())));
+    }
+    ensure!(!tasks.is_empty(), "{} holds neither devices.onnx nor rates.onnx", folder.display());
+    Ok(tasks)
+}
+
+pub fn run(args: &Args, config: &Config) -> Result<()> {
+    let mut lanes = Vec::new();
+    match &args.folder {
+        None => lanes.extend(Task::ALL.map(|task| (task, Files::default()))),
+        Some(folder) => {
+            // The lanes check them too, but could only say so in their logs.
+            let models = Models::open(&config.inference, Some(folder))?;
+            for task in tasks_to_deploy(folder, args.force)? {
+                let files = models.configured(task)?;
+                match task {
+                    Task::Devices => drop(models.devices(&files, &config.settings())?),
+                    Task::Rates => drop(models.rates(&files)?),
+                }
+                lanes.push((task, files));
+            }
+        }
+    }
+
+    let cluster = Cluster::connect(&config.kafka)?;
+    cluster.create_topics(&Vec::from_iter(lanes.iter().map(|(task, _)| deployment::topics(*task).0)))?;
+    // One id and one transaction, so that two deployments cannot mix and half of one never arrives.
+    let sender = Sender::new(
+        &cluster,
+        Mode::Transactional { id: &format!("{}.deploy.0", config.kafka.prefix), is_lane: false },
+    )?;
+    sender.producer.init_transactions(REQUEST_TIMEOUT)?;
+    sender.producer.begin_transaction()?;
+    for (task, files) in &lanes {
+        deployment::messages(*task, files)?
+            .into_iter()
+            .try_for_each(|piece| sender.send_to(&config.kafka.topic(piece.topic), piece))?;
+    }
+    sender.producer.commit_transaction(REQUEST_TIMEOUT)?;
+    for (task, Files(files)) in &lanes {
+        let names = Vec::from_iter(files.iter().map(|(name, _)| name.as_str())).join(", ");
+        let names = if files.is_empty() { "the configured models" } else { &names };
+        println!("{}: from the next window on, {names}", task.name());
+    }
+    Ok(())
+}

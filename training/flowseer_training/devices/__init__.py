@@ -1,0 +1,1 @@
+"""The models of active devices, elephants and volumes."""
