@@ -166,7 +166,7 @@ impl Default for RateSettings {
             steps: 5,
             interval: 0.9,
             calibration: Duration::from_secs(10 * MINUTE),
-            anomaly_threshold: 4.5,
+            anomaly_threshold: 4.2,
         }
     }
 }

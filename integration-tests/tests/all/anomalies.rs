@@ -40,8 +40,7 @@ fn planted_and_untouched(name: &str, most_untouched: usize) {
             .map(|(time, flows)| (serde_json::from_value(time.into()).unwrap(), flows.parse().unwrap()))
     };
     let all: BTreeMap<Second, u64> = text.lines().skip(1).filter_map(row).collect();
-    let day = *all.keys().next().unwrap()
-        + DAY * std::env::var("ANOMALY_DAY").map_or(1, |day| day.parse().unwrap());
+    let day = *all.keys().next().unwrap() + DAY;
     let original: BTreeMap<_, _> =
         all.range(day - 1_000..day + DAY).map(|(&second, &flows)| (second, flows)).collect();
 

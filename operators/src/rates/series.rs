@@ -6,7 +6,7 @@ use flowseer_schemas::Second;
 use flowseer_schemas::messages::{Anomaly, RateForecast};
 use serde::{Deserialize, Serialize};
 
-use super::anomaly::{Detector, SUSTAINED};
+use super::anomaly::{Detector, MEMORY_SECONDS, SUSTAINED};
 use super::interval::Calibration;
 use super::models::RateModels;
 use super::{BATCH_ORIGINS, RateOutput};
@@ -82,13 +82,8 @@ impl Series {
                 models.forecast(stream, time(of_hour[0]), counts, self.steps.max(SUSTAINED))?;
             for (&seconds_before, mut raw) in of_hour.iter().zip(forecasts) {
                 let (origin, latest) = (time(seconds_before), flows[seconds_before - 1]);
-                output.anomalies.extend(detector.observe(
-                    stream,
-                    origin,
-                    latest as f64,
-                    &raw,
-                    self.threshold,
-                ));
+                let known = &flows[..seconds_before];
+                detector.observe(stream, origin, known, &raw, self.threshold, &mut output.anomalies);
                 raw.truncate(self.steps);
                 let (steps, valid_until) =
                     (self.calibration.adjust(origin, latest, raw), origin + self.steps as i64);
@@ -102,7 +97,7 @@ impl Series {
             }
         }
 
-        let surplus = flows.len().saturating_sub(context + self.calibration.look_back());
+        let surplus = flows.len().saturating_sub(MEMORY_SECONDS.max(context + self.calibration.look_back()));
         flows.drain(..surplus);
         *start = *start + surplus as i64;
         Ok(())
