@@ -26,8 +26,9 @@ test: (setup "build checkout kafka onnxruntime programs python") build
     cd training && "{{ python }}" -m pytest -q
 
 # Run the long tests, optimised
-acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") (build "--release")
+acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") build (build "--release")
     scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos
+    cd training && "{{ python }}" -m pytest -q -s -m long
 
 # Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails
 chaos faults="100" seed="1": (setup "build checkout kafka onnxruntime") (build "--release")

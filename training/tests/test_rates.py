@@ -44,12 +44,13 @@ def test_each_shape_gives_in_the_pipeline_what_it_gives_in_pytorch(
     assert np.abs(found - predict(model, past, origins).numpy()).max() <= 1e-5
 
 
-def test_a_portable_model_scales_with_the_counts_and_exports_exactly(stream, tmp_path):
+def test_a_portable_model_scales_with_the_counts_and_exports_closely(stream, tmp_path):
     validation = cases(stream, range(2400, 3400))
     model = train_rates(cases(stream, range(2400)), validation, epochs=10, portable=True)
     export_rates(model, validation, "synthetic", tmp_path / "rates.onnx")
     for counts in (validation[0][:1], validation[0].contiguous()):
-        assert largest_difference(model, Exported(tmp_path / "rates.onnx"), {"counts": counts}) <= 2e-5
+        # A few roundings in 32 bits, whose step is 8e-6 at these counts.
+        assert largest_difference(model, Exported(tmp_path / "rates.onnx"), {"counts": counts}) <= 1e-4
     with torch.no_grad():
         for plain, scaled in zip(model(counts), model(1000 * counts), strict=True):
             assert torch.allclose(1000 * plain, scaled, rtol=1e-5, atol=1e-2)

@@ -85,4 +85,4 @@ def test_the_study_does_what_the_data_allows_and_names_the_rest(flowseer, rates_
     assert tested == {"30-second mean": 24, "LGW(1)": 24, "LHW(1)": 1, "SHW(1)": 1}
     assert by_hour["rmspe_p50"].between(0.1, 0.2).all(), "near the noise of a Poisson count of 50"
     assert {path.name for path in tmp_path.glob("all/*.png")} == {"amount.png", "selection.png", "ndd.png"}
-    assert "gains little" in printed and "LHI(1): it needs 165.0 more hours" in printed
+    assert "LHI(1): it needs 165.0 more hours" in printed and "--scheme 'LGW(1)'" in printed

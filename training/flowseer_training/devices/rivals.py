@@ -21,6 +21,8 @@ Predict = Callable[[Tensor], Tensor]
 Rival = Callable[[Cases, Cases, int, int], Predict]
 
 EPOCH_CASES = 50_000
+# The same for all, or their times could not be compared.
+THREADS = torch.get_num_threads()
 
 
 class Seq2Seq(nn.Module):
@@ -96,7 +98,7 @@ def ganet(design: Design) -> Rival:
 RIVALS: dict[str, Rival] = {
     "logistic regression": classical(partial(LogisticRegression, max_iter=300)),
     "random forest": classical(
-        partial(RandomForestClassifier, 30, min_samples_leaf=20, max_samples=0.3, n_jobs=-1)
+        partial(RandomForestClassifier, 30, min_samples_leaf=20, max_samples=0.3, n_jobs=THREADS)
     ),
     "LightGBM": classical(
         partial(
@@ -105,6 +107,7 @@ RIVALS: dict[str, Rival] = {
             learning_rate=0.07,
             colsample_bytree=0.5,
             min_child_samples=100,
+            n_jobs=THREADS,
             verbose=-1,
         )
     ),

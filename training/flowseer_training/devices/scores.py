@@ -61,7 +61,7 @@ def own_percentile(period: Period) -> Floats:
         hours = (observed > 0).sum(axis=1, keepdims=True)
         ranked = np.sort(np.where(observed > 0, volumes, np.inf), axis=1)
         parts.append(np.take_along_axis(ranked, (np.ceil(0.9 * hours).astype(int) - 1).clip(0), axis=1))
-    return np.nan_to_num(np.concatenate(parts), posinf=0)
+    return np.asarray(np.nan_to_num(np.concatenate(parts), posinf=0), np.float32)
 
 
 def volume_scores(high: Floats, actual: Floats) -> dict[str, float]:
@@ -89,7 +89,7 @@ def score_devices(period: Period, models: dict[str, Path]) -> pd.DataFrame:
             continue
         active, elephant, _, high = run_model(model, period)
         is_active, is_elephant = (
-            values >= np.float32(model.card.cutoffs[task][: period.steps])
+            values >= np.array(model.card.cutoffs[task][: period.steps], np.float32)
             for task, values in zip(TASKS, (active, elephant), strict=True)
         )
         # As the pipeline has it: an elephant is active.

@@ -38,7 +38,7 @@ class Sarima:
         ar, ma, seasonal_ar, seasonal_ma = np.split(parameters, np.cumsum([p, q, seasonal_p]))
         pause = np.zeros(self.season - 1)
         left = np.convolve(np.convolve([1, *-ar], [1, *pause, *-seasonal_ar]), [1, -1] if d else [1])
-        return left, np.convolve([1, *ma], [1, *pause, *seasonal_ma])
+        return left.astype(float), np.convolve([1, *ma], [1, *pause, *seasonal_ma])
 
     def shocks(self, counts: Counts, parameters: Counts) -> Counts:
         """The errors one second ahead. A model that blows up gets large ones, and loses the search."""

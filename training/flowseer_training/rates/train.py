@@ -20,6 +20,8 @@ MAX_TRAINING_CASES = 1_000_000
 MAX_VALIDATION_CASES = 40_000
 MIN_CASES = 50
 EPOCH_CASES = 100_000
+# The windows of one stream overlap almost wholly, so fewer teach as much.
+STREAM_EPOCH_CASES = 35_000
 # The paper's windows overlap by 135 of their 150 seconds.
 PAPER_STRIDE = 15
 
@@ -66,7 +68,16 @@ def train_rates(
         ).mean()
 
     if isinstance(model, RateModel):
-        fit(model, loss, train, validation, epochs, EPOCH_CASES, "LSTM", batch=256)
+        fit(
+            model,
+            loss,
+            train,
+            validation,
+            epochs,
+            EPOCH_CASES if portable else STREAM_EPOCH_CASES,
+            "LSTM",
+            batch=256,
+        )
         return model
     train, validation = (tuple(part[::PAPER_STRIDE] for part in cases) for cases in (train, validation))
     recipe = SHAPES[str(shape)]

@@ -57,7 +57,7 @@ class Stream:
 
     def around(self, origins: Indices, start: int, stop: int) -> Counts:
         """For each origin, the seconds from `start` to `stop` after it."""
-        return self.counts[origins[:, None] + np.arange(start, stop)]
+        return self.counts.take(origins[:, None] + np.arange(start, stop))
 
     def hours_of_day(self, origins: Indices) -> Indices:
         return (self.first + origins) // HOUR % 24
