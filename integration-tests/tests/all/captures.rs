@@ -86,7 +86,8 @@ fn what_decode_prints_is_read_back_unchanged_and_gives_the_same_bytes() {
     sandbox.set("devices.networks", r#"["0.0.0.0/0", "::/0"]"#);
     for name in cases(&sandbox).keys() {
         let printed = sandbox.run(&format!("decode captures/{name}.pcap"));
-        if printed.is_empty() {
+        // A file with no byte count at all is refused.
+        if printed.lines().all(|line| line.contains(r#""bytes":null"#)) {
             continue;
         }
         sandbox.write("printed.json", &printed);

@@ -175,7 +175,8 @@ fn nfacctd_with_its_kafka_plugin_in_another_time_zone() {
             ),
         );
         let mut collector = sandbox.spawn(sandbox.program(nfacctd, "-f nfacctd.conf").env("TZ", "EST5"));
-        collector.wait_for("waiting for NetFlow", 1);
+        // Its plugin starts after its socket, and misses what comes before.
+        collector.wait_for("Purging cache - END", 1);
         collector
     });
 }

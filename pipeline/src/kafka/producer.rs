@@ -145,7 +145,11 @@ impl Sender {
 
     /// Fails once any delivery has.
     pub fn check(&self) -> KafkaResult<()> {
-        self.producer.poll(Duration::ZERO);
+        // A poll serves one event, and the others count as in flight. An outage makes dozens a second.
+        let mut before = i32::MAX;
+        while std::mem::replace(&mut before, self.producer.in_flight_count()) > before {
+            self.producer.poll(Duration::ZERO);
+        }
         self.producer.context().first_failure.get().cloned().map_or(Ok(()), Err)
     }
 }

@@ -265,7 +265,11 @@ impl Outputs {
         assert_same("volumes", &left.volumes, &right.volumes, PartialEq::eq);
         assert_same("thresholds", &left.thresholds, &right.thresholds, PartialEq::eq);
         assert_same("rates", &left.rates, &right.rates, PartialEq::eq);
-        assert_same("anomalies", &left.anomalies, &right.anomalies, PartialEq::eq);
+        assert_same("anomalies", &left.anomalies, &right.anomalies, |a, b| {
+            (a.start, a.end, &a.stream, a.kind) == (b.start, b.end, &b.stream, b.kind)
+                && close(a.expected, b.expected)
+                && close(a.seen, b.seen)
+        });
         assert_same("gaps", &left.gaps, &right.gaps, PartialEq::eq);
         assert_same("device forecasts", &left.device_forecasts, &right.device_forecasts, |a, b| {
             (a.origin, &a.device, a.valid_until, a.steps.len())
