@@ -1,6 +1,7 @@
 //! A worker's time with one set of partitions: from fencing its predecessors to the next rebalance.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -27,6 +28,7 @@ use crate::service::metrics::METRICS;
 const CHECKPOINT_INTERVALS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(300)];
 const LANE_READ_LIMIT: Duration = Duration::from_millis(100);
 const MAX_READ_BYTES: usize = 64 << 20;
+const OFFSETS_TIMEOUT: Duration = Duration::from_secs(10);
 const FENCED_AT_ONCE: usize = 16;
 
 pub struct Term<'a> {
@@ -34,9 +36,9 @@ pub struct Term<'a> {
     wiring: Wiring,
     member: &'a Member,
     /// Offsets are committed under this generation, so the broker refuses them once the group has moved on.
-    group: ConsumerGroupMetadata,
+    group: Arc<ConsumerGroupMetadata>,
     disturbances: u64,
-    sender: Sender,
+    sender: Arc<Sender>,
     store: StateTopic,
     input: Input<'a>,
     outbox: Outbox,
@@ -136,9 +138,9 @@ impl<'a> Term<'a> {
             worker,
             wiring,
             member,
-            group,
+            group: Arc::new(group),
             disturbances,
-            sender,
+            sender: Arc::new(sender),
             store,
             input,
             outbox,
@@ -230,7 +232,7 @@ impl<'a> Term<'a> {
         self.store.write(sender, changes)?;
         // The state is in the log before the group vouches for us, so a successor waits for our outcome.
         sender.drain()?;
-        sender.producer.send_offsets_to_transaction(&offsets, &self.group, REQUEST_TIMEOUT)?;
+        self.send_offsets(offsets)?;
         sender.producer.commit_transaction(REQUEST_TIMEOUT).map_err(|error| {
             match Failure::of_kafka(&error) {
                 Failure::Retriable => anyhow::Error::from(error).context(UnknownOutcome),
@@ -241,6 +243,16 @@ impl<'a> Term<'a> {
         self.worker.service.record(&outbox.observed);
         (self.unsaved_bytes, self.last_commit) = (0, (Instant::now(), state_bytes));
         Ok(())
+    }
+
+    /// librdkafka ignores the time-out while it looks for the group's coordinator, and after a broker's restart it can
+    /// look for ever. Such a call is left behind with its producer, which the next term fences.
+    fn send_offsets(&self, offsets: TopicPartitionList) -> KafkaResult<()> {
+        let (sender, group, (reply, outcome)) = (self.sender.clone(), self.group.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            reply.send(sender.producer.send_offsets_to_transaction(&offsets, &group, OFFSETS_TIMEOUT)).is_ok()
+        });
+        outcome.recv_timeout(OFFSETS_TIMEOUT).unwrap_or_else(|_| Err(timed_out()))
     }
 
     /// A process's own counters miss what it committed without learning so. These are exact.
