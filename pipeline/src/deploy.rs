@@ -91,7 +91,10 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
             .into_iter()
             .try_for_each(|piece| sender.send_to(&config.kafka.topic(piece.topic), piece))?;
     }
-    sender.producer.commit_transaction(REQUEST_TIMEOUT)?;
+    sender
+        .producer
+        .commit_transaction(REQUEST_TIMEOUT)
+        .context("the models may or may not be deployed; run this again")?;
     for (task, Files(files)) in &lanes {
         let names = Vec::from_iter(files.iter().map(|(name, _)| name.as_str())).join(", ");
         let names = if files.is_empty() { "the configured models" } else { &names };

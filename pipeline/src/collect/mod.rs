@@ -221,8 +221,10 @@ impl Collector<'_> {
         let (mut queued, mut moved) = (self.buffer.queued(), Instant::now());
         while queued > 0 {
             self.buffer.writer.sender.wait()?;
-            if std::mem::replace(&mut queued, self.buffer.queued()) > queued {
-                moved = Instant::now();
+            // The client's own events come and go in that count, so only a new low is progress.
+            let left = self.buffer.queued();
+            if left < queued {
+                (queued, moved) = (left, Instant::now());
             }
             ensure!(
                 moved.elapsed() < FLUSH_PATIENCE,

@@ -78,7 +78,7 @@ fn read_committed(
         wait_for_open_transactions(cluster, topic)?,
         cluster.reader(group, topic, [(0, Offset::Beginning)].into_iter())?,
     );
-    let (mut position, mut at_end, mut heard) = (0, false, Instant::now());
+    let (mut position, mut at_end, mut heard, mut answered_at) = (0, false, Instant::now(), None);
     while position < written {
         match reader.next(Duration::from_millis(100))? {
             Some(Read::Message(message)) => {
@@ -87,8 +87,17 @@ fn read_committed(
                 continue;
             }
             Some(Read::End(_)) => (at_end, heard) = (true, Instant::now()),
-            // Compaction can take away the last offsets, so an end that stays is believed.
-            None if at_end && heard.elapsed() > LASTING_END => break,
+            // Compaction can take away the last offsets, so an end that stays is believed. An outage is as silent,
+            // so the broker has to answer before and after.
+            None if at_end && heard.elapsed() > LASTING_END => {
+                if reader.0.fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?.1 < written {
+                    return Err(timed_out().into());
+                }
+                if answered_at.replace(position) == Some(position) {
+                    break;
+                }
+                heard = Instant::now();
+            }
             None if heard.elapsed() > REQUEST_TIMEOUT => return Err(timed_out().into()),
             None => {}
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rand::Rng;
 
+use super::input::PARTITIONS;
 use crate::harness::brokers::Broker;
 use crate::harness::proxy::{Cut, END_TXN, Proxies, TXN_OFFSET_COMMIT};
 use crate::harness::{Process, Sandbox, free_port, wait_until};
@@ -124,6 +125,16 @@ impl Stage {
         self.workers.iter().map(|worker| worker.log().matches(phrase).count()).sum()
     }
 
+    /// By each worker's latest word on its input.
+    fn partitions_at_work(&self) -> usize {
+        let of = |worker: &Process| {
+            let log = worker.log();
+            let latest = log.rsplit_once("aggregate: ")?.1.strip_prefix("working on partitions [")?;
+            Some(latest.split_once(']')?.0.split(',').count())
+        };
+        self.workers.iter().filter_map(of).sum()
+    }
+
     /// Cuts every such request until `done`, which is told how many have been cut.
     fn cut_until(&self, cut: Cut, done: impl Fn(u64) -> bool) {
         let before = self.proxies.cuts();
@@ -152,12 +163,9 @@ impl Stage {
                 if self.workers.is_empty() {
                     self.add_worker();
                 }
-                let takeovers = self.count_in_logs("aggregate: working on");
                 worker.signal("STOP");
                 std::thread::sleep(SESSION_TIMEOUT);
-                wait_until("others have taken over", || {
-                    self.count_in_logs("aggregate: working on") > takeovers
-                });
+                wait_until("others have taken over", || self.partitions_at_work() >= PARTITIONS as usize);
                 std::thread::sleep(Duration::from_millis(rng.random_range(0..1_000)));
                 worker.signal("CONT");
                 self.workers.push(worker);

@@ -15,7 +15,7 @@ use crate::harness::kafka::Kafka;
 
 /// 2024-01-01T00:00:00Z
 pub const START: Second = Second(1_704_067_200);
-const PARTITIONS: u32 = 4;
+pub const PARTITIONS: u32 = 4;
 /// Only the first minutes of each hour are listened to. So many hours close, and no second is made in vain.
 const LISTENED_SECONDS: i64 = 200;
 const PAUSE_PER_SECOND: Duration = Duration::from_millis(8);

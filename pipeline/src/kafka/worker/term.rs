@@ -246,13 +246,15 @@ impl<'a> Term<'a> {
     }
 
     /// librdkafka ignores the time-out while it looks for the group's coordinator, and after a broker's restart it can
-    /// look for ever. Such a call is left behind with its producer, which the next term fences.
-    fn send_offsets(&self, offsets: TopicPartitionList) -> KafkaResult<()> {
+    /// look for ever. Such a call is left behind with its producer, which the next term fences. They end
+    /// when a broker next comes or goes.
+    fn send_offsets(&self, offsets: TopicPartitionList) -> Result<()> {
         let (sender, group, (reply, outcome)) = (self.sender.clone(), self.group.clone(), mpsc::channel());
         std::thread::spawn(move || {
             reply.send(sender.producer.send_offsets_to_transaction(&offsets, &group, OFFSETS_TIMEOUT)).is_ok()
         });
-        outcome.recv_timeout(OFFSETS_TIMEOUT).unwrap_or_else(|_| Err(timed_out()))
+        let answer = outcome.recv_timeout(OFFSETS_TIMEOUT + CHECK_INTERVAL).map_err(|_| timed_out());
+        Ok(answer.context("the client does not return from committing offsets, and is left behind")??)
     }
 
     /// A process's own counters miss what it committed without learning so. These are exact.
