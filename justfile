@@ -16,7 +16,8 @@ default:
     @echo "Usage: ./just RECIPE"
     @{{ quote(just_executable()) }} --justfile {{ quote(justfile()) }} --list --unsorted
 
-# Forecast generated traffic on a local Kafka, until Ctrl-C or for so many seconds
+# Forecast generated traffic on a local Kafka, until Ctrl-C or for so many seconds of live forecasts
+[no-exit-message]
 demo seconds="": (setup "build checkout kafka onnxruntime") build
     @exec scripts/with-kafka scripts/demo "$@"
 

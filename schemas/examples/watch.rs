@@ -2,7 +2,7 @@
 //!
 //! Usage: watch BROKERS PREFIX [SECONDS]. The seconds count from the first live forecast.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -23,6 +23,8 @@ const LIVE_SECONDS: i64 = 10;
 struct Watch {
     /// The step furthest ahead, by the second that it is about.
     expected_rates: BTreeMap<Second, RateStep>,
+    /// Topics have no order among them, so a count can be read before its forecast.
+    waiting_rates: VecDeque<Rate>,
     /// Step 1, by the hour that it is about.
     expected_devices: BTreeMap<Hour, HashMap<Arc<str>, DeviceStep>>,
     volumes: BTreeMap<Hour, HashMap<Arc<str>, Volume>>,
@@ -105,7 +107,11 @@ impl Watch {
                 let mut forecast: RateForecast = serde_json::from_slice(json)?;
                 self.expected_rates.extend(forecast.steps.pop().map(|step| (forecast.valid_until - 1, step)));
             }
-            _ => self.rate(&serde_json::from_slice(json)?),
+            _ => self.waiting_rates.push_back(serde_json::from_slice(json)?),
+        }
+        let forecast_until = self.expected_rates.keys().next_back().copied();
+        while let Some(rate) = self.waiting_rates.pop_front_if(|rate| Some(rate.second) <= forecast_until) {
+            self.rate(&rate);
         }
         Ok(())
     }
