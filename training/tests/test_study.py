@@ -55,7 +55,8 @@ def test_the_search_finds_the_season_and_a_forecast_ignores_what_follows_its_ori
 
 
 @pytest.mark.parametrize(("hourly", "choice"), [(0.099, "LGW(6)"), (0.09, "LHW(6)")])
-def test_the_recommendation_follows_the_scores(hourly, choice):
+@pytest.mark.parametrize(("oldest", "age"), [(0.12, "3 weeks old is worse"), (0.1, "7 weeks old is as good")])
+def test_the_recommendation_follows_the_scores(hourly, choice, oldest, age):
     medians = {
         ("baseline", "30-second mean"): 0.12,
         ("amount", "LGW(1)"): 0.11,
@@ -63,11 +64,12 @@ def test_the_recommendation_follows_the_scores(hourly, choice):
         ("amount", "LGW(24)"): 0.1,
         ("age", "LGW(24), 1 week old"): 0.101,
         ("age", "LGW(24), 3 weeks old"): 0.11,
+        ("age", "LGW(24), 7 weeks old"): oldest,
         ("selection", "LHW(6)"): hourly,
     }
     table = pd.Series(medians).rename_axis(["part", "model"]).to_frame("median rmspe")
     lines = recommendation(table, [], "flowseer train")
-    assert "3 weeks old is worse" in lines[-2] and f"'{choice}'" in lines[-1]
+    assert age in lines[-2] and f"'{choice}'" in lines[-1]
 
 
 def test_the_study_does_what_the_data_allows_and_names_the_rest(flowseer, rates_backtest, tmp_path):

@@ -106,7 +106,9 @@ def recommendation(table: pd.DataFrame, skipped: list[str], command: str) -> lis
                 )
                 choice = best if wins and "SHW" not in kinds else choice
         if "age" in medians:
-            stale = medians["age"].index[medians["age"] > AS_GOOD * generic.get(str(FRESH), generic.min())]
+            # Where older data does well again, a worse score was chance and not age.
+            best_from = medians["age"].iloc[::-1].cummin().iloc[::-1]
+            stale = best_from.index[best_from > AS_GOOD * generic.get(str(FRESH), generic.min())]
             lines.append(
                 f"Age: {stale[0]} is worse than fresh data, so retrain sooner than that."
                 if len(stale)
