@@ -22,14 +22,15 @@ demo seconds="": (setup "build checkout kafka onnxruntime") build
     @exec scripts/with-kafka scripts/demo "$@"
 
 # Run all tests, those on real Kafka included
-test: (setup "build checkout kafka onnxruntime programs python") build
+test: (setup "browser build checkout kafka onnxruntime programs python") build
     scripts/with-kafka cargo test --locked --workspace
-    cd training && "{{ python }}" -m pytest -q
+    scripts/with-kafka "{{ python }}" -m pytest -q integration-tests/python
+    "{{ python }}" -m pytest -q training/tests
 
 # Run the long tests, optimised
 acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") build (build "--release")
     scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos
-    cd training && "{{ python }}" -m pytest -q -s -m long
+    "{{ python }}" -m pytest -q -s -m long training/tests
 
 # Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails
 chaos faults="100" seed="1": (setup "build checkout kafka onnxruntime") (build "--release")
@@ -44,8 +45,8 @@ fuzz seconds="600" parsers="netflow sflow message capture text": (setup "build c
 lint: (setup "build checkout linters python")
     cargo fmt --all --check && rustfmt --check --edition 2024 decoding/fuzz/src/main.rs
     cargo clippy --locked --workspace --all-targets -- --deny warnings
-    cd training && "{{ python }}" -m ruff format --check . && "{{ python }}" -m ruff check .
-    cd training && "{{ python }}" -m mypy flowseer_training
+    "{{ python }}" -m ruff format --check . && "{{ python }}" -m ruff check .
+    "{{ python }}" -m mypy
 
 # Run the optimised binary, as in `./just flowseer backtest flows.pcap --out results`
 flowseer *arguments: (setup "build checkout onnxruntime") (build "--release")

@@ -65,9 +65,9 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         None => lanes.extend(Task::ALL.map(|task| (task, Files::default()))),
         Some(folder) => {
             // The lanes check them too, but could only say so in their logs.
-            let models = Models::open(&config.inference, Some(folder))?;
+            let models = Models::open(&config.inference)?;
             for task in tasks_to_deploy(folder, args.force)? {
-                let files = models.configured(task)?;
+                let files = models.read(Some(folder), task)?;
                 match task {
                     Task::Devices => drop(models.devices(&files, &config.settings())?),
                     Task::Rates => drop(models.rates(&files)?),

@@ -13,6 +13,7 @@ mod live;
 mod models;
 mod observed;
 mod produce;
+mod serve;
 mod service;
 mod training;
 
@@ -48,8 +49,10 @@ enum Command {
     Generate(generate::Args),
     /// Print the flow records in files, one JSON line each
     Decode(decode::Args),
-    /// Replay files through the pipeline, with no broker, and score the forecasts
+    /// Replay files or a stretch of a topic through the pipeline, and score the forecasts
     Backtest(backtest::Args),
+    /// Serve a dashboard and a JSON API over the output topics
+    Serve(serve::Args),
     /// Train models on a backtest's folder, and score them beside those in use
     Train(training::Args),
     /// Hand new models to the running pipeline
@@ -81,6 +84,7 @@ fn run(command: &Command, config: &Config) -> anyhow::Result<ExitCode> {
         Command::Produce(args) => produce::run(args, config)?,
         Command::Generate(args) => generate::run(args, config)?,
         Command::Backtest(args) => backtest::run(args, config)?,
+        Command::Serve(args) => serve::run(args, config)?,
         Command::Deploy(args) => deploy::run(args, config)?,
         Command::Train(args) => return training::run("train", args, config),
         Command::Compare(args) => return training::run("compare", args, config),

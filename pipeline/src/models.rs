@@ -66,8 +66,7 @@ pub struct Models {
 }
 
 impl Models {
-    /// `folder` takes the place of the setting `inference.models`.
-    pub fn open(config: &InferenceConfig, folder: Option<&Path>) -> Result<Self> {
+    pub fn open(config: &InferenceConfig) -> Result<Self> {
         let from_environment =
             std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
         let library =
@@ -75,11 +74,12 @@ impl Models {
         let runtime = Runtime::load(&library, config.provider).map_err(|error| {
             anyhow!("{error}. Point the setting `inference.library`, or ORT_DYLIB_PATH, at the libonnxruntime.so inside the `onnxruntime` wheel")
         })?;
-        Ok(Self { runtime, folder: folder.map(Path::to_owned).or_else(|| config.models.clone()) })
+        Ok(Self { runtime, folder: config.models.clone() })
     }
 
-    pub fn configured(&self, task: Task) -> Result<Files> {
-        Files::read(self.folder.as_deref(), task)
+    /// `folder` takes the place of the setting `inference.models`.
+    pub fn read(&self, folder: Option<&Path>, task: Task) -> Result<Files> {
+        Files::read(folder.or(self.folder.as_deref()), task)
     }
 
     pub fn devices(&self, files: &Files, settings: &Settings) -> Result<Model> {

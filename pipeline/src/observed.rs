@@ -2,11 +2,46 @@
 
 use flowseer_operators::exporters::Sightings;
 use flowseer_operators::tally::{Counter, Tally};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::{info, warn};
 
 /// A log or a terminal gets the exporters with problems first, and this many in all.
 const MAX_EXPORTERS_SHOWN: usize = 50;
+
+/// Something that was late, discarded or matched no device.
+#[derive(Serialize, JsonSchema)]
+pub struct Blemish {
+    counter: &'static str,
+    meaning: &'static str,
+    amount: u64,
+    /// Of all records, or of all such bytes.
+    share: Option<f64>,
+}
+
+pub fn quality(tally: &Tally) -> Vec<Blemish> {
+    use Counter::*;
+    let blemish = |(counter, whole): (Counter, Option<Counter>)| {
+        let (amount, whole) = (tally.get(counter), whole.map_or(0, |whole| tally.get(whole)));
+        let share = (whole > 0).then(|| amount as f64 / whole as f64);
+        Blemish { counter: counter.name(), meaning: counter.meaning(), amount, share }
+    };
+    [
+        (LateRecords, Some(Records)),
+        (ShiftedRecords, Some(Records)),
+        (ImplausibleRecords, Some(Records)),
+        (UndecodableMessages, None),
+        (UnreadableRows, None),
+        (LostMessages, None),
+        (UnmatchedIpv4Bytes, Some(Ipv4Bytes)),
+        (UnmatchedIpv6Bytes, Some(Ipv6Bytes)),
+        (AddresslessBytes, Some(ReportedBytes)),
+        (TooOldBytes, Some(ReportedBytes)),
+        (OverDeviceLimitBytes, Some(ReportedBytes)),
+    ]
+    .map(blemish)
+    .into()
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Observed {

@@ -2,6 +2,7 @@
 //!
 //! A service that only consumes forecasts can depend on this crate without DataFusion or ort.
 
+pub mod admission;
 pub mod contract;
 pub mod messages;
 pub mod raw;

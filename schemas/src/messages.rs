@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Hour, Second};
 
 /// A device's bytes in an hour. A later message for the same device and hour revises it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Volume {
     pub hour: Hour,
     pub device: Arc<str>,
@@ -22,65 +23,80 @@ pub struct Volume {
 }
 
 /// The volume above which a device is an elephant in this hour. It is never revised.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Threshold {
     pub hour: Hour,
     pub bytes: u64,
     /// The share of the hour that flow input covers; below 1 the hour is partial.
+    #[schemars(range(min = 0, max = 1))]
     pub observed: f32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A device's next hours. A later message for the device replaces it, and one with no value withdraws it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceForecast {
+    /// The end of the last closed hour.
     pub origin: Hour,
     pub device: Arc<str>,
     pub model: Arc<str>,
     /// The end of the last step.
     pub valid_until: Hour,
+    #[schemars(length(min = 1))]
     pub steps: Vec<DeviceStep>,
 }
 
 /// Step 1 is the hour that starts at the origin.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceStep {
+    #[schemars(range(min = 1))]
     pub step: u16,
+    #[schemars(range(min = 0, max = 1))]
     pub p_active: f32,
+    #[schemars(range(min = 0, max = 1))]
     pub p_elephant: f32,
     pub active: bool,
     pub elephant: bool,
-    /// The volume's median, and what it stays below nine times in ten.
+    /// The volume's median.
     pub bytes_p50: u64,
+    /// What the volume stays within nine times in ten.
     pub bytes_p90: u64,
 }
 
 /// The flow records of a stream in a second.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rate {
     pub second: Second,
     pub stream: Arc<str>,
     pub flows: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A stream's next seconds. A later message for the stream replaces it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RateForecast {
+    /// The end of the last closed second.
     pub origin: Second,
     pub stream: Arc<str>,
     pub model: Arc<str>,
     /// The end of the last step.
     pub valid_until: Second,
+    #[schemars(length(min = 1))]
     pub steps: Vec<RateStep>,
 }
 
 /// Step 1 is the second that starts at the origin. `low` to `high` is the interval.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RateStep {
+    #[schemars(range(min = 1))]
     pub step: u16,
+    #[schemars(range(min = 0))]
     pub flows: f64,
+    #[schemars(range(min = 0))]
     pub low: f64,
+    #[schemars(range(min = 0))]
     pub high: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AnomalyKind {
     Surge,
@@ -89,20 +105,21 @@ pub enum AnomalyKind {
 
 /// A sustained gap between a stream's forecast and its counts. It is published when it is found, and again with
 /// its end; the stream and the start tell that it is the same event.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Anomaly {
     pub start: Second,
     /// Excluded.
     pub end: Option<Second>,
     pub stream: Arc<str>,
     pub kind: AnomalyKind,
-    /// Both in flows per second.
+    /// In flows per second.
     pub expected: f64,
+    /// In flows per second.
     pub seen: f64,
 }
 
 /// Time that was not observed, published once it is over. `end` is excluded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Gap {
     pub start: Second,
     pub end: Second,
@@ -112,9 +129,44 @@ pub struct Gap {
 
 /// What a role has counted in all its committed transactions. The totals are the sum of the latest message of every
 /// role and slot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Counters {
     pub role: String,
     pub slot: u32,
     pub counters: BTreeMap<String, u64>,
+}
+
+/// What the two kinds of forecast have in common.
+pub trait Forecast {
+    type Step;
+
+    /// The device or the stream.
+    fn subject(&self) -> &Arc<str>;
+
+    /// The step whose window holds `now`; none once the forecast has run out. A clock that is behind gets the first.
+    fn step_at(&self, now: Second) -> Option<&Self::Step>;
+}
+
+impl Forecast for DeviceForecast {
+    type Step = DeviceStep;
+
+    fn subject(&self) -> &Arc<str> {
+        &self.device
+    }
+
+    fn step_at(&self, now: Second) -> Option<&DeviceStep> {
+        self.steps.get((now.hour() - self.origin).max(0) as usize)
+    }
+}
+
+impl Forecast for RateForecast {
+    type Step = RateStep;
+
+    fn subject(&self) -> &Arc<str> {
+        &self.stream
+    }
+
+    fn step_at(&self, now: Second) -> Option<&RateStep> {
+        self.steps.get((now - self.origin).max(0) as usize)
+    }
 }

@@ -2,10 +2,12 @@
 //!
 //! They are RFC 3339 text in JSON and plain integers in binary formats.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Range, Sub};
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 macro_rules! time_unit {
@@ -16,6 +18,7 @@ macro_rules! time_unit {
 
         impl $name {
             pub const MILLIS: i64 = $millis;
+            pub const ALL: Range<Self> = Self(i64::MIN)..Self(i64::MAX);
         }
 
         impl From<DateTime<Utc>> for $name {
@@ -70,6 +73,20 @@ macro_rules! time_unit {
             }
         }
 
+        impl JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "format": "date-time"})
+            }
+        }
+
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 if deserializer.is_human_readable() {
@@ -113,6 +130,11 @@ impl Second {
     pub fn hour(self) -> Hour {
         Hour(self.0.div_euclid(Hour::SECONDS))
     }
+
+    /// The first hour that starts at this second or later.
+    pub fn hour_from(self) -> Hour {
+        (self + (Hour::SECONDS - 1)).hour()
+    }
 }
 
 impl Hour {
@@ -120,6 +142,11 @@ impl Hour {
 
     pub fn start(self) -> Millis {
         Millis(self.0.saturating_mul(Self::MILLIS))
+    }
+
+    /// From 0 to 23.
+    pub fn of_day(self) -> usize {
+        self.0.rem_euclid(24) as usize
     }
 
     pub fn first_second(self) -> Second {

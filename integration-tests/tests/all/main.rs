@@ -3,6 +3,7 @@
 mod anomalies;
 mod captures;
 mod chaos;
+mod client;
 mod collect;
 mod command_line;
 mod damage;
@@ -21,3 +22,4 @@ mod real_data;
 mod recovery;
 mod scale;
 mod security;
+mod stretches;

@@ -28,6 +28,16 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
+/// To the scorer's last digit, which is at least its third.
+#[track_caller]
+fn assert_same_figure(theirs: &Value, ours: &Value) {
+    let digits = theirs.to_string().split_once('.').unwrap().1.len().max(3);
+    assert!(
+        (number(theirs) - number(ours)).abs() <= 0.6 * 0.1_f64.powi(digits as i32),
+        "{theirs} is not {ours}"
+    );
+}
+
 fn cesnet_as_netflow_through_kafka(hours: u32) {
     let Some(outside) = outside_data() else { return };
     let mut sandbox = with_data(&outside);
@@ -74,10 +84,9 @@ table.assign(bytes=table.bytes * 1000, time=table.time + pd.Timedelta(hours=5)).
         let (f1, own) = (number(&plain[format!("{task}_f1")]), &sandbox.scores("plain")["devices"][task]);
         assert!(f1 >= floor, "{task}: {f1}");
         assert!((f1 - number(&moved[format!("{task}_f1")])).abs() <= 0.003);
-        assert!((f1 - number(&own["f1"])).abs() < 0.001, "the backtest's own score is {own}");
-        assert!(
-            (number(&plain[format!("{task}_f1_persistence")]) - number(&own["f1_last_hour"])).abs() < 0.001
-        );
+        for (theirs, ours) in [("f1", "f1"), ("f1_persistence", "f1_last_hour"), ("brier", "brier")] {
+            assert_same_figure(&plain[format!("{task}_{theirs}")], &own[ours]);
+        }
     }
 }
 
@@ -97,7 +106,25 @@ fn the_rate_starter_beats_the_recent_mean_with_an_honest_interval() {
         ("mae_mean30", "mae_mean_30s"),
         ("mae_persistence", "mae_last_value"),
         ("coverage", "coverage"),
+        ("median_rmspe", "median_rmspe"),
+        ("median_rmspe_mean30", "median_rmspe_mean_30s"),
     ] {
-        assert!((number(&scores[theirs]) - number(&own[ours])).abs() < 0.001, "{ours}: {own}");
+        assert_same_figure(&scores[theirs], &own[ours]);
+    }
+}
+
+#[test]
+#[ignore = "long"]
+fn admission_on_the_test_weeks_turns_less_away_with_forecasts() {
+    let Some(outside) = outside_data() else { return };
+    let sandbox = with_data(&outside);
+    sandbox.run(&format!("backtest cesnet.csv.gz --out out --score-from {TEST_WEEKS}"));
+    let rows = sandbox.scores("out")["admission"]["at_equal_overload"].as_array().unwrap().clone();
+    rows.iter().for_each(|row| println!("{row}"));
+    assert_eq!(rows.len(), 4);
+    for row in rows {
+        let [perfect, forecast, persistence, reservation] = ["perfect", "forecast", "persistence", "static"]
+            .map(|policy| number(&row["turned_away"][policy]));
+        assert!(perfect < forecast && forecast < persistence.min(reservation), "{row}");
     }
 }

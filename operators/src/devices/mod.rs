@@ -8,6 +8,7 @@ mod threshold;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use flowseer_schemas::Hour;
@@ -68,6 +69,7 @@ pub struct DeviceForecaster {
     ranker: Ranker,
     history: History,
     position: Position,
+    origins: Range<Hour>,
 }
 
 impl DeviceForecaster {
@@ -79,6 +81,7 @@ impl DeviceForecaster {
             ranker: Ranker::new(&settings.threshold)?,
             history: History::default(),
             position: Position::default(),
+            origins: Hour::ALL,
         })
     }
 
@@ -118,11 +121,26 @@ impl DeviceForecaster {
             .iter()
             .filter_map(|device| self.history.name_if_silent_since(device, tracked_since))
             .collect();
-        output.forecasts =
-            forecast::forecast(&mut self.model, &self.history, output.origin, self.settings.steps)?;
+        if self.origins.contains(&output.origin) {
+            output.forecasts =
+                forecast::forecast(&mut self.model, &self.history, output.origin, self.settings.steps)?;
+        }
         self.position.last_closed = Some(hour);
         self.forget_old_hours();
         Ok(output)
+    }
+
+    /// Spares the model all other origins. Returns the hours that the output at these depends on, and those in
+    /// which their own hours are revised or their forecasts come true.
+    pub fn limit_to(&mut self, origins: Range<Hour>) -> Range<Hour> {
+        let context = self.model.card.context as i64;
+        let after = i64::from(self.settings.revision_hours).max(self.settings.steps as i64);
+        self.origins = origins.clone();
+        origins.start - context - self.ranker.look_back(context)..origins.end + after
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
     }
 
     /// It makes the forecasts from the next close on.

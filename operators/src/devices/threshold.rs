@@ -41,6 +41,11 @@ impl Ranker {
         self.window_hours
     }
 
+    /// How many hours a threshold depends on.
+    pub fn look_back(&self, context: i64) -> i64 {
+        self.window_hours.max(if self.rank_silent_hours { context } else { 0 })
+    }
+
     /// Zero if the window has no traffic. `context` is how long a silent device stays tracked.
     pub fn threshold(&mut self, history: &History, hour: Hour, context: i64) -> Result<u64> {
         let window = hour + 1 - self.window_hours..hour + 1;

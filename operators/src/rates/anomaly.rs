@@ -34,6 +34,9 @@ const MAX_EVENT_SECONDS: i64 = 300;
 const REBOUND_SECONDS: i64 = 150;
 /// An earlier flush has to be at least this share of the one that it excuses.
 const FLUSH_LIKENESS: f64 = 0.6;
+/// What a replay needs around an event: the usual error, two events before it with their rebounds, and its end.
+pub const LOOK_BACK_SECONDS: i64 = MEMORY_SECONDS as i64 + 2 * (MAX_EVENT_SECONDS + REBOUND_SECONDS);
+pub const LOOK_AHEAD_SECONDS: i64 = MAX_EVENT_SECONDS + CALM_SECONDS;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Event {

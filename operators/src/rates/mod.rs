@@ -7,11 +7,13 @@ mod series;
 mod windows;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use flowseer_schemas::Second;
 use flowseer_schemas::messages::{Anomaly, Gap, Rate, RateForecast};
 
+use self::interval::Calibration;
 pub use self::models::RateModels;
 use self::series::{Memory, Series};
 pub use self::windows::SecondWindows;
@@ -37,11 +39,26 @@ pub struct RateForecaster {
     series: BTreeMap<Arc<str>, Series>,
     /// Streams that are stored and no longer in the settings.
     retired: Vec<Arc<str>>,
+    origins: Range<Second>,
 }
 
 impl RateForecaster {
     pub fn new(settings: &RateSettings, models: RateModels) -> Self {
-        Self { settings: settings.clone(), models, series: BTreeMap::new(), retired: Vec::new() }
+        Self {
+            settings: settings.clone(),
+            models,
+            series: BTreeMap::new(),
+            retired: Vec::new(),
+            origins: Second::ALL,
+        }
+    }
+
+    /// Spares the models the origins that forecasts and anomalies within `seconds` do not depend on. Returns the
+    /// seconds whose counts they depend on.
+    pub fn limit_to(&mut self, seconds: Range<Second>) -> Range<Second> {
+        let before = Calibration::new(&self.settings).look_back() as i64 + anomaly::LOOK_BACK_SECONDS;
+        self.origins = seconds.start - before..seconds.end + anomaly::LOOK_AHEAD_SECONDS;
+        self.origins.start - self.models.context().max(anomaly::MEMORY_SECONDS) as i64..self.origins.end
     }
 
     pub fn models(&self) -> &[Model] {
@@ -78,7 +95,12 @@ impl RateForecaster {
                     *series = fresh();
                 }
                 for batch in unbroken.chunks(BATCH_ORIGINS) {
-                    series.extend(batch.iter().map(|rate| rate.flows), &mut self.models, &mut output)?;
+                    series.extend(
+                        batch.iter().map(|rate| rate.flows),
+                        &self.origins,
+                        &mut self.models,
+                        &mut output,
+                    )?;
                 }
             }
         }

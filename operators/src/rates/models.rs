@@ -39,7 +39,7 @@ impl RateModels {
 
     /// One for the stream beats one for the hour, and both beat the generic one.
     fn pick(&mut self, stream: &str, origin: Second) -> &mut Model {
-        let hour = origin.hour().0.rem_euclid(24) as u8;
+        let hour = origin.hour().of_day() as u8;
         let fit = |model: &Model| {
             let fits = model.card.stream.as_deref().is_none_or(|own| own == stream)
                 && model.card.hour.is_none_or(|own| own == hour);

@@ -1,5 +1,6 @@
 //! One stream's counts since its last gap, and the forecasts and anomalies that follow from them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use flowseer_schemas::Second;
@@ -48,7 +49,7 @@ impl Series {
     ) -> Result<Self> {
         let mut series = Self::new(stream, start, settings);
         for batch in flows.chunks(BATCH_ORIGINS) {
-            series.extend(batch.iter().copied(), models, &mut RateOutput::default())?;
+            series.extend(batch.iter().copied(), &Second::ALL, models, &mut RateOutput::default())?;
         }
         series.memory.detector = detector;
         Ok(series)
@@ -63,10 +64,11 @@ impl Series {
         self.memory.detector.interrupt(&self.memory.stream)
     }
 
-    /// Appends seconds, and forecasts from the end of each that has the models' context behind it.
+    /// Appends seconds, and forecasts from the end of each that is `wanted` and has the models' context behind it.
     pub fn extend(
         &mut self,
         new: impl Iterator<Item = u64>,
+        wanted: &Range<Second>,
         models: &mut RateModels,
         output: &mut RateOutput,
     ) -> Result<()> {
@@ -74,8 +76,9 @@ impl Series {
         let (context, known) = (models.context(), flows.len());
         flows.extend(new);
         // Each origin is named by how many seconds of the series lie before it.
-        let origins = Vec::from_iter((known + 1).max(context)..=flows.len());
+        let mut origins = Vec::from_iter((known + 1).max(context)..=flows.len());
         let time = |seconds_before: usize| *start + seconds_before as i64;
+        origins.retain(|&origin| wanted.contains(&time(origin)));
         for of_hour in origins.chunk_by(|&a, &b| time(a).hour() == time(b).hour()) {
             let counts = &flows[of_hour[0] - context..of_hour[of_hour.len() - 1]];
             let (model, forecasts) =

@@ -1,18 +1,14 @@
-//! Waits until an hour can no longer be revised, then scores every forecast that was made for it.
+//! The scores of device forecasts: over all steps, for each step, and for each hour of the day.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use flowseer_schemas::Hour;
-use flowseer_schemas::messages::Volume;
 use serde::Serialize;
 
-use crate::devices::DeviceOutput;
-use crate::settings::DeviceSettings;
+use super::odds::{Calibration, Histogram, Roc};
+use super::outcomes::{Case, Settled, States, TASKS};
+use super::ratio;
 
-const DAY: i64 = 24;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Confusion {
     pub hits: u64,
     pub predicted: u64,
@@ -20,152 +16,146 @@ pub struct Confusion {
 }
 
 impl Confusion {
-    pub fn f1(self) -> Option<f64> {
-        (self.predicted + self.actual > 0)
-            .then(|| 2.0 * self.hits as f64 / (self.predicted + self.actual) as f64)
+    fn f1(self) -> Option<f64> {
+        ratio(2.0 * self.hits as f64, (self.predicted + self.actual) as f64)
     }
 
-    fn add<'a>(
-        &mut self,
-        predicted: impl Iterator<Item = &'a Arc<str>>,
-        is_actual: impl Fn(&str) -> bool,
-        actual: u64,
-    ) {
-        for device in predicted {
-            self.predicted += 1;
-            self.hits += u64::from(is_actual(device));
+    fn merge(self, other: Self) -> Self {
+        Self {
+            hits: self.hits + other.hits,
+            predicted: self.predicted + other.predicted,
+            actual: self.actual + other.actual,
         }
-        self.actual += actual;
     }
 }
 
-/// All steps pooled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct TaskScores {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Confusions {
     pub model: Confusion,
     pub last_hour: Confusion,
     pub yesterday: Confusion,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct DeviceScores {
-    pub active: TaskScores,
-    pub elephant: TaskScores,
+impl Confusions {
+    /// Of all that was said about the hour, for one of the [`TASKS`].
+    pub fn of_hour(settled: &Settled, task: usize) -> Self {
+        settled
+            .cases
+            .iter()
+            .map(|case| Self::of_case(case, &settled.truth, task))
+            .fold(Self::default(), Self::merge)
+    }
+
+    fn of_case(case: &Case, truth: &States, task: usize) -> Self {
+        let (truth, actual) = (&truth[task], truth[task].count());
+        let of = |said: &States| Confusion {
+            hits: said[task].shared_with(truth),
+            predicted: said[task].count(),
+            actual,
+        };
+        let yesterday = case.yesterday.as_deref().map(of).unwrap_or_default();
+        Self { model: of(&case.model), last_hour: of(&case.last_hour), yesterday }
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            model: self.model.merge(other.model),
+            last_hour: self.last_hour.merge(other.last_hour),
+            yesterday: self.yesterday.merge(other.yesterday),
+        }
+    }
+
+    fn f1(self) -> F1 {
+        F1 { f1: self.model.f1(), f1_last_hour: self.last_hour.f1(), f1_yesterday: self.yesterday.f1() }
+    }
 }
 
-/// The last revision of each volume of an hour.
-pub type SettledHour = BTreeMap<Arc<str>, Volume>;
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct F1 {
+    pub f1: Option<f64>,
+    pub f1_last_hour: Option<f64>,
+    pub f1_yesterday: Option<f64>,
+}
 
-/// A device that is said to be active, and whether it is said to be an elephant too.
-type Claim = (Arc<str>, bool);
+#[derive(Clone, Debug, Serialize)]
+pub struct Scores {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<usize>,
+    #[serde(flatten)]
+    pub f1: F1,
+    precision: Option<f64>,
+    recall: Option<f64>,
+    brier: Option<f64>,
+    auc: Option<f64>,
+}
 
-/// What was said about one hour at one origin.
-struct Claims {
-    model: Vec<Claim>,
-    last_hour: Arc<[Claim]>,
-    /// None until a day has been seen.
-    yesterday: Option<Arc<[Claim]>>,
+#[derive(Clone, Debug, Serialize)]
+struct HourOfDay {
+    hour: usize,
+    #[serde(flatten)]
+    f1: F1,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskScores {
+    #[serde(flatten)]
+    pub pooled: Scores,
+    steps: Vec<Scores>,
+    hours_of_day: Vec<HourOfDay>,
+    roc: Roc,
+    calibration: Calibration,
+}
+
+pub type DeviceScores = BTreeMap<&'static str, TaskScores>;
+
+#[derive(Default)]
+struct TaskSums {
+    steps: BTreeMap<usize, (Confusions, Histogram)>,
+    hours_of_day: BTreeMap<usize, Confusions>,
 }
 
 #[derive(Default)]
-struct Pending {
-    complete: bool,
-    volumes: SettledHour,
-    claims: Vec<Claims>,
-}
-
-pub struct DeviceScorer {
-    from: Option<Hour>,
-    steps: i64,
-    revision_hours: i64,
-    pending: BTreeMap<Hour, Pending>,
-    /// The last day's hours as they closed, which is what a baseline would have known.
-    at_close: BTreeMap<Hour, Arc<[Claim]>>,
-    pub scores: DeviceScores,
-}
+pub struct DeviceScorer([TaskSums; 2]);
 
 impl DeviceScorer {
-    /// `from` is the first origin scored. By default that is a day after the first, when all baselines exist.
-    pub fn new(settings: &DeviceSettings, from: Option<Hour>) -> Self {
-        Self {
-            from,
-            steps: settings.steps as i64,
-            revision_hours: settings.revision_hours.into(),
-            pending: BTreeMap::new(),
-            at_close: BTreeMap::new(),
-            scores: DeviceScores::default(),
+    pub fn add(&mut self, settled: &Settled) {
+        for (task, sums) in self.0.iter_mut().enumerate() {
+            for case in &settled.cases {
+                let found = Confusions::of_case(case, &settled.truth, task);
+                let (of_step, histogram) = sums.steps.entry(case.ahead + 1).or_default();
+                let of_hour = sums.hours_of_day.entry(settled.hour.of_day()).or_default();
+                (*of_step, *of_hour) = (of_step.merge(found), of_hour.merge(found));
+                case.odds.iter().for_each(|odds| histogram.add(odds, task, &settled.truth[task]));
+            }
         }
     }
 
-    /// Returns the hours that this close has settled.
-    pub fn observe(&mut self, output: &DeviceOutput) -> Vec<SettledHour> {
-        let origin = output.origin;
-        for threshold in &output.thresholds {
-            self.pending.entry(threshold.hour).or_default().complete = threshold.observed >= 1.0;
-        }
-        for volume in &output.volumes {
-            self.pending
-                .entry(volume.hour)
-                .or_default()
-                .volumes
-                .insert(volume.device.clone(), volume.clone());
-        }
-        let newest = output.volumes.iter().filter(|volume| volume.hour == origin - 1);
-        self.at_close
-            .insert(origin - 1, newest.map(|volume| (volume.device.clone(), volume.elephant)).collect());
-        self.at_close = self.at_close.split_off(&(origin - DAY));
-
-        if origin >= *self.from.get_or_insert(origin + (DAY - 1)) {
-            let closed = |hour| self.at_close.get(&hour).cloned();
-            for ahead in 0..self.steps {
-                let steps = output
-                    .forecasts
+    /// `devices` is how many the input has had.
+    pub fn scores(&self, devices: u64) -> DeviceScores {
+        let scores = |step, (all, histogram): &(Confusions, Histogram)| Scores {
+            step,
+            f1: all.f1(),
+            precision: ratio(all.model.hits as f64, all.model.predicted as f64),
+            recall: ratio(all.model.hits as f64, all.model.actual as f64),
+            brier: histogram.brier(devices),
+            auc: histogram.roc(devices).1,
+        };
+        let of_task = |sums: &TaskSums| {
+            let merge =
+                |all: (Confusions, Histogram), step: &(_, _)| (all.0.merge(step.0), all.1.merge(&step.1));
+            let pooled = sums.steps.values().fold(Default::default(), merge);
+            TaskScores {
+                pooled: scores(None, &pooled),
+                steps: sums.steps.iter().map(|(&step, sums)| scores(Some(step), sums)).collect(),
+                hours_of_day: sums
+                    .hours_of_day
                     .iter()
-                    .map(|forecast| (&forecast.device, forecast.steps[ahead as usize]));
-                let model = steps
-                    .filter(|(_, step)| step.active)
-                    .map(|(device, step)| (device.clone(), step.elephant));
-                let claims = Claims {
-                    model: model.collect(),
-                    last_hour: closed(origin - 1).unwrap_or_default(),
-                    yesterday: closed(origin + ahead % DAY - DAY),
-                };
-                self.pending.entry(origin + ahead).or_default().claims.push(claims);
+                    .map(|(&hour, all)| HourOfDay { hour, f1: all.f1() })
+                    .collect(),
+                roc: pooled.1.roc(devices).0,
+                calibration: pooled.1.calibration(),
             }
-        }
-        let revisable = self.pending.split_off(&(origin - self.revision_hours));
-        self.settle(revisable)
-    }
-
-    /// Settles the rest, at the end of the input.
-    pub fn finish(&mut self) -> Vec<SettledHour> {
-        self.settle(BTreeMap::new())
-    }
-
-    fn settle(&mut self, keep: BTreeMap<Hour, Pending>) -> Vec<SettledHour> {
-        let settled = std::mem::replace(&mut self.pending, keep);
-        for Pending { volumes, claims, .. } in settled.values().filter(|hour| hour.complete) {
-            for (scores, elephants_only) in
-                [(&mut self.scores.active, false), (&mut self.scores.elephant, true)]
-            {
-                let counts = |is_elephant: bool| is_elephant || !elephants_only;
-                let actual = volumes.values().filter(|volume| counts(volume.elephant)).count() as u64;
-                let is_actual =
-                    |device: &str| volumes.get(device).is_some_and(|volume| counts(volume.elephant));
-                let score = |confusion: &mut Confusion, claims: &[Claim]| {
-                    confusion.add(
-                        claims.iter().filter(|claim| counts(claim.1)).map(|claim| &claim.0),
-                        is_actual,
-                        actual,
-                    );
-                };
-                for claims in claims {
-                    score(&mut scores.model, &claims.model);
-                    score(&mut scores.last_hour, &claims.last_hour);
-                    claims.yesterday.iter().for_each(|claims| score(&mut scores.yesterday, claims));
-                }
-            }
-        }
-        settled.into_values().map(|hour| hour.volumes).collect()
+        };
+        TASKS.into_iter().zip(self.0.iter().map(of_task)).collect()
     }
 }

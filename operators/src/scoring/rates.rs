@@ -1,19 +1,18 @@
-//! Scores each rate forecast once all its seconds are known.
+//! Holds each rate forecast until all its seconds are known.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use flowseer_schemas::Second;
-use flowseer_schemas::messages::RateForecast;
+use flowseer_schemas::contract::MAX_STEPS;
+use flowseer_schemas::messages::{Rate, RateForecast};
 use serde::Serialize;
-
-use crate::rates::RateOutput;
 
 const MEAN_SECONDS: usize = 30;
 
-/// Mean absolute errors over all steps, and the share of outcomes inside the interval.
+/// Absolute errors, and outcomes inside the interval. They are sums until [`Self::means`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct StreamScores {
+pub struct Errors {
     pub cases: u64,
     pub mae: f64,
     pub mae_mean_30s: f64,
@@ -21,86 +20,90 @@ pub struct StreamScores {
     pub coverage: f64,
 }
 
+impl Errors {
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            cases: self.cases + other.cases,
+            mae: self.mae + other.mae,
+            mae_mean_30s: self.mae_mean_30s + other.mae_mean_30s,
+            mae_last_value: self.mae_last_value + other.mae_last_value,
+            coverage: self.coverage + other.coverage,
+        }
+    }
+
+    pub(super) fn means(self) -> Self {
+        let sums = [self.mae, self.mae_mean_30s, self.mae_last_value, self.coverage];
+        let [mae, mae_mean_30s, mae_last_value, coverage] = sums.map(|sum| sum / self.cases as f64);
+        Self { cases: self.cases, mae, mae_mean_30s, mae_last_value, coverage }
+    }
+}
+
+/// A forecast, the counts of its steps, and what the baselines would have said.
+pub struct Outcome<'a> {
+    pub forecast: &'a RateForecast,
+    pub(super) actual: &'a [f64],
+    pub(super) mean: f64,
+    last: f64,
+}
+
+impl Outcome<'_> {
+    /// Of each step.
+    pub fn errors(&self) -> impl Iterator<Item = Errors> {
+        self.forecast.steps.iter().zip(self.actual).map(|(step, actual)| Errors {
+            cases: 1,
+            mae: (step.flows - actual).abs(),
+            mae_mean_30s: (self.mean - actual).abs(),
+            mae_last_value: (self.last - actual).abs(),
+            coverage: f64::from((step.low..=step.high).contains(actual)),
+        })
+    }
+}
+
 #[derive(Default)]
 struct Stream {
-    recent: VecDeque<f64>,
+    recent: Vec<f64>,
     end: Second,
     awaited: VecDeque<RateForecast>,
-    sums: StreamScores,
 }
 
-pub struct RateScorer {
-    from: Option<Second>,
-    streams: BTreeMap<Arc<str>, Stream>,
-}
+#[derive(Default)]
+pub struct RateOutcomes(BTreeMap<Arc<str>, Stream>);
 
-impl RateScorer {
-    /// `from` is the first origin scored.
-    pub fn new(from: Option<Second>) -> Self {
-        Self { from, streams: BTreeMap::new() }
-    }
-
-    pub fn observe(&mut self, output: RateOutput) {
-        for forecast in output.forecasts.into_iter().filter(|forecast| Some(forecast.origin) >= self.from) {
-            self.streams.entry(forecast.stream.clone()).or_default().awaited.push_back(forecast);
+impl RateOutcomes {
+    /// `rates` are all closed seconds, and `forecasts` those from among them that are to be scored.
+    pub fn observe(
+        &mut self,
+        rates: &[Rate],
+        forecasts: impl IntoIterator<Item = RateForecast>,
+        mut score: impl FnMut(Outcome<'_>),
+    ) {
+        for forecast in forecasts {
+            self.0.entry(forecast.stream.clone()).or_default().awaited.push_back(forecast);
         }
-        for rate in output.rates {
-            self.streams.entry(rate.stream).or_default().push(rate.second, rate.flows as f64);
+        for rate in rates {
+            self.0.entry(rate.stream.clone()).or_default().push(rate.second, rate.flows as f64, &mut score);
         }
-    }
-
-    /// The sums, not the means, of what has been scored since the last call.
-    pub fn take_sums(&mut self) -> impl Iterator<Item = (&str, StreamScores)> {
-        self.streams.iter_mut().map(|(name, stream)| (&**name, std::mem::take(&mut stream.sums)))
-    }
-
-    pub fn scores(&self) -> BTreeMap<Arc<str>, StreamScores> {
-        let means = |sums: StreamScores| {
-            let mean = |sum: f64| sum / sums.cases as f64;
-            let StreamScores { cases, mae, mae_mean_30s, mae_last_value, coverage } = sums;
-            StreamScores {
-                cases,
-                mae: mean(mae),
-                mae_mean_30s: mean(mae_mean_30s),
-                mae_last_value: mean(mae_last_value),
-                coverage: mean(coverage),
-            }
-        };
-        let scored = self.streams.iter().filter(|(_, stream)| stream.sums.cases > 0);
-        scored.map(|(name, stream)| (name.clone(), means(stream.sums))).collect()
     }
 }
 
 impl Stream {
-    fn push(&mut self, second: Second, flows: f64) {
+    fn push(&mut self, second: Second, flows: f64, score: &mut impl FnMut(Outcome<'_>)) {
         if second != self.end {
             self.recent.clear();
+        } else if self.recent.len() > 2 * (MEAN_SECONDS + MAX_STEPS) {
+            self.recent.drain(..MEAN_SECONDS + MAX_STEPS);
         }
-        self.recent.push_back(flows);
+        self.recent.push(flows);
         self.end = second + 1;
         while let Some(forecast) = self.awaited.pop_front_if(|forecast| forecast.valid_until <= self.end) {
-            let steps = forecast.steps.len();
+            let (before, actual) =
+                self.recent.split_at(self.recent.len().saturating_sub(forecast.steps.len()));
             // Otherwise a gap cut into the forecast's seconds.
-            if forecast.valid_until == self.end && self.recent.len() > steps {
-                self.recent.drain(..self.recent.len().saturating_sub(MEAN_SECONDS + steps));
-                self.score(&forecast);
+            if let Some(&last) = before.last().filter(|_| forecast.valid_until == self.end) {
+                let before = &before[before.len().saturating_sub(MEAN_SECONDS)..];
+                let mean = before.iter().sum::<f64>() / before.len() as f64;
+                score(Outcome { forecast: &forecast, actual, mean, last });
             }
-        }
-        if self.recent.len() > MEAN_SECONDS + flowseer_schemas::contract::MAX_STEPS {
-            self.recent.pop_front();
-        }
-    }
-
-    fn score(&mut self, forecast: &RateForecast) {
-        let before = self.recent.len() - forecast.steps.len();
-        let (mean, last) =
-            (self.recent.range(..before).sum::<f64>() / before as f64, self.recent[before - 1]);
-        for (step, actual) in forecast.steps.iter().zip(self.recent.range(before..)) {
-            self.sums.cases += 1;
-            self.sums.mae += (step.flows - actual).abs();
-            self.sums.mae_mean_30s += (mean - actual).abs();
-            self.sums.mae_last_value += (last - actual).abs();
-            self.sums.coverage += f64::from((step.low..=step.high).contains(actual));
         }
     }
 }

@@ -16,10 +16,11 @@ use crate::files::{Inputs, Rejected};
 use crate::observed::Observed;
 
 const SCORES: &str = "scores.json";
+pub const REPORT: &str = "report.html";
 const REJECTED: &str = "rejected.jsonl";
 
 fn file_names() -> impl Iterator<Item = &'static str> {
-    Table::ALL.iter().map(|table| table.file_name()).chain([REJECTED, SCORES])
+    Table::ALL.iter().map(|table| table.file_name()).chain([REJECTED, REPORT, SCORES])
 }
 
 pub struct Folder {
@@ -27,18 +28,17 @@ pub struct Folder {
     staging: TempDir,
     rejected: BufWriter<File>,
     pub first_rejected: Option<Rejected>,
-    pub gaps: TableWriter,
     pub observed: Observed,
 }
 
 impl Folder {
-    pub fn create(path: &Path, inputs: &Inputs) -> Result<Self> {
+    pub fn create(path: &Path, inputs: Option<&Inputs>) -> Result<Self> {
         let cannot_write = || format!("cannot write to {}", path.display());
         std::fs::create_dir_all(path).with_context(cannot_write)?;
 
         for existing in file_names().flat_map(|name| path.join(name).canonicalize()) {
             ensure!(
-                !inputs.holds(&existing),
+                !inputs.is_some_and(|inputs| inputs.holds(&existing)),
                 "the results would replace the input {}; choose another --out",
                 existing.display()
             );
@@ -53,7 +53,6 @@ impl Folder {
             path: path.to_owned(),
             rejected: BufWriter::new(File::create(staging.path().join(REJECTED))?),
             first_rejected: None,
-            gaps: TableWriter::new(File::create(staging.path().join(Table::Gaps.file_name()))?, Table::Gaps)?,
             observed: Observed::default(),
             staging,
         })
@@ -71,9 +70,9 @@ impl Folder {
     }
 
     pub fn finish(mut self, summary: &Summary) -> Result<()> {
-        self.gaps.finish()?;
         self.rejected.flush()?;
         std::fs::write(self.staging.path().join(SCORES), serde_json::to_string_pretty(summary)? + "\n")?;
+        std::fs::write(self.staging.path().join(REPORT), super::report::page(summary)?)?;
         for name in file_names() {
             let (new, old) = (self.staging.path().join(name), self.path.join(name));
             if new.exists() {

@@ -66,7 +66,7 @@ fn counts<Row>(rows: &[Row], count: impl Fn(&Row) -> u64) -> ArrayRef {
     column::<Int64Array, _, _>(rows, |row| count(row) as i64)
 }
 
-pub fn volumes(rows: &[&Volume]) -> Vec<ArrayRef> {
+pub fn volumes(rows: &[Volume]) -> Vec<ArrayRef> {
     vec![
         times(rows, |row| row.hour.start()),
         names(rows, |row| &row.device),

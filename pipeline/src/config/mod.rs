@@ -18,8 +18,10 @@ use flowseer_operators::settings::{
 use flowseer_schemas::topics::Topic;
 use serde::{Deserialize, Serialize};
 
-use self::security::{SaslConfig, Secret, TlsConfig, dotted};
+use self::security::{SaslConfig, TlsConfig, dotted};
+pub use self::security::{Secret, secret};
 use crate::collect::CollectConfig;
+use crate::serve::ServeConfig;
 
 const DAY: u64 = 86_400;
 
@@ -29,6 +31,7 @@ pub struct Config {
     pub kafka: KafkaConfig,
     pub inference: InferenceConfig,
     pub collect: CollectConfig,
+    pub serve: ServeConfig,
     pub metrics: MetricsConfig,
     pub log: LogConfig,
     pub training: TrainingConfig,
@@ -160,7 +163,7 @@ impl Config {
         let mut sources = Figment::from(Toml::string(&text)).merge(&overrides);
         // A password such as `007` or `[x` is text, whatever else it could be read as.
         let is_text = |key: &str| {
-            ["kafka.sasl.", "kafka.client.", "kafka.tls.key_password"]
+            ["kafka.sasl.", "kafka.client.", "kafka.tls.key_password", "serve.token"]
                 .iter()
                 .any(|start| key.starts_with(start))
         };

@@ -103,7 +103,7 @@ fn read_secret(setting: &str, file: &Path) -> Result<String> {
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
-fn secret(setting: &str, given: &Option<Secret>, file: &Option<PathBuf>) -> Result<Option<String>> {
+pub fn secret(setting: &str, given: &Option<Secret>, file: &Option<PathBuf>) -> Result<Option<String>> {
     match (given, file) {
         (Some(_), Some(_)) => bail!("only one of `{setting}` and `{setting}_file` may be set"),
         (_, Some(file)) => read_secret(&format!("{setting}_file"), file).map(Some),

@@ -149,6 +149,10 @@ impl Inputs {
         }
     }
 
+    pub fn has_tables(&self) -> bool {
+        self.files.iter().any(|(_, kind)| kind.is_table())
+    }
+
     pub fn has(&self, kind: Kind) -> bool {
         self.files.iter().any(|file| file.1 == kind)
     }

@@ -173,12 +173,18 @@ fn heartbeat(payload: &[u8]) -> Result<Heartbeat, String> {
 
 impl Cluster {
     /// Refuses a flows topic in the wrong format. Returns the format that is set, or else Akvorado's if the topic
-    /// is in that: the others are told message by message. Another program's empty topic is waited for.
-    pub fn check_format(&self, set: Option<Format>, shutdown: &Shutdown) -> Result<Option<Format>> {
+    /// is in that: the others are told message by message. Another program's empty topic is waited for, until
+    /// `patience` ends.
+    pub fn check_format(
+        &self,
+        group: &str,
+        set: Option<Format>,
+        patience: Option<&Shutdown>,
+    ) -> Result<Option<Format>> {
         let (topic, mut waiting) = (self.config.topic(Topic::Flows), false);
-        while !shutdown.requested() {
+        while !patience.is_some_and(Shutdown::requested) {
             let mut looks = BTreeMap::<Look, u64>::new();
-            self.read_tails("aggregate", &topic, SAMPLED_MESSAGES, |message| {
+            self.read_tails(group, &topic, SAMPLED_MESSAGES, |message| {
                 let is_ours =
                     [&HEARTBEAT, &RECEIVED, &RECORDS].iter().any(|name| header(message, name).is_some());
                 let look = if is_ours {
@@ -201,8 +207,10 @@ impl Cluster {
                     return Ok((format == Format::Akvorado).then_some(format));
                 }
                 (Some(look), None) => bail!("the topic {topic} looks like {look}"),
-                (None, _) if self.config.flows_topic.is_none() => break,
-                (None, _) if std::mem::replace(&mut waiting, true) => shutdown.sleep(Duration::from_secs(1)),
+                (None, _) if self.config.flows_topic.is_none() || patience.is_none() => break,
+                (None, _) if std::mem::replace(&mut waiting, true) => {
+                    patience.into_iter().for_each(|shutdown| shutdown.sleep(Duration::from_secs(1)))
+                }
                 (None, _) => {
                     info!("waiting for a message in {topic} that shows its format; `flows.format` skips this")
                 }

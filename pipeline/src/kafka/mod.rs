@@ -3,6 +3,7 @@
 mod connect;
 pub mod failure;
 pub mod flows;
+pub mod history;
 pub mod incoming;
 pub mod producer;
 pub mod state;
@@ -48,7 +49,7 @@ impl Cluster {
         own.chain(self.properties.clone()).collect()
     }
 
-    fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
+    pub fn consumer(&self, group: &str, own: &[(&str, &str)]) -> ClientConfig {
         let common = [
             ("group.id", &*format!("{}.{group}", self.config.prefix)),
             ("isolation.level", "read_committed"),
@@ -61,6 +62,10 @@ impl Cluster {
         self.client(&[&common[..], own].concat())
     }
 
+    pub fn partitions(&self, topic: &str) -> KafkaResult<u32> {
+        topics::partition_count(self.client(&[]).create::<BaseConsumer>()?.client(), topic, REQUEST_TIMEOUT)
+    }
+
     /// Reads the last so many messages of every partition.
     fn read_tails(
         &self,
@@ -69,11 +74,7 @@ impl Cluster {
         messages: i64,
         mut visit: impl FnMut(&BorrowedMessage<'_>),
     ) -> Result<()> {
-        let partitions = topics::partition_count(
-            self.client(&[]).create::<BaseConsumer>()?.client(),
-            topic,
-            REQUEST_TIMEOUT,
-        )?;
+        let partitions = self.partitions(topic)?;
         let reader = self.reader(
             group,
             topic,
@@ -104,7 +105,11 @@ impl Cluster {
         topic: &str,
         from: impl Iterator<Item = (i32, Offset)>,
     ) -> KafkaResult<Reader> {
-        let own = [("enable.partition.eof", "true"), ("max.partition.fetch.bytes", "16777216")];
+        let own = [
+            ("enable.partition.eof", "true"),
+            ("max.partition.fetch.bytes", "16777216"),
+            ("queued.max.messages.kbytes", "16384"),
+        ];
         let consumer: BaseConsumer = self.consumer(group, &own).create()?;
         consumer.assign(&offset_list(topic, from)?)?;
         Ok(Reader(Closing::new(consumer)))

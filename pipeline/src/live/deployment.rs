@@ -81,7 +81,7 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn new(task: Task, models: Arc<Models>) -> Result<Self> {
-        let configured = models.configured(task)?;
+        let configured = models.read(None, task)?;
         Ok(Self {
             task,
             models,

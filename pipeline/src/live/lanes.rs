@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use flowseer_operators::devices::{DeviceForecaster, HourWindows};
 use flowseer_operators::partial::Partial;
 use flowseer_operators::rates::{RateForecaster, SecondWindows};
-use flowseer_operators::scoring::{DeviceScorer, RateScorer};
+use flowseer_operators::scoring::{Detail, Outcomes, RateOutcomes};
 use flowseer_operators::settings::{DeviceSettings, Settings};
 use flowseer_schemas::Hour;
 use flowseer_schemas::contract::Task;
@@ -57,12 +57,13 @@ pub struct DeviceRole {
     forecaster: DeviceForecaster,
     deployment: Deployment,
     /// For the metrics alone, so it starts anew with each takeover.
-    scorer: DeviceScorer,
+    outcomes: Outcomes,
 }
 
 /// It scores an hour once the next has closed, which takes in most revisions.
-fn device_scorer(settings: &Settings) -> DeviceScorer {
-    DeviceScorer::new(&DeviceSettings { revision_hours: 1, ..settings.devices.clone() }, Some(Hour(i64::MIN)))
+fn device_outcomes(settings: &Settings) -> Outcomes {
+    let settings = DeviceSettings { revision_hours: 1, ..settings.devices.clone() };
+    Outcomes::new(&settings, Detail::Decisions, Some(Hour::ALL.start), Hour::ALL)
 }
 
 fn device_installer<'a>(
@@ -82,7 +83,7 @@ impl DeviceRole {
             windows: HourWindows::new(settings),
             forecaster,
             deployment,
-            scorer: device_scorer(settings),
+            outcomes: device_outcomes(settings),
         })
     }
 }
@@ -104,7 +105,7 @@ impl Role for DeviceRole {
         self.windows.restore(state)?;
         self.forecaster.restore(state)?;
         self.deployment.restore(state, &mut device_installer(&mut self.forecaster, &self.settings))?;
-        self.scorer = device_scorer(&self.settings);
+        self.outcomes = device_outcomes(&self.settings);
         self.forecaster
             .origin()
             .into_iter()
@@ -138,8 +139,7 @@ impl Role for DeviceRole {
                     .take_over(outbox, &mut device_installer(&mut self.forecaster, &self.settings));
                 return Ok(Work::Done);
             };
-            self.scorer.observe(&output);
-            METRICS.score_devices(std::mem::take(&mut self.scorer.scores));
+            self.outcomes.observe(&output).iter().for_each(|settled| METRICS.score_devices(settled));
             METRICS.forecast_made("devices", output.origin.start());
             METRICS.tracked_devices.with_label_values::<&str>(&[]).set(output.forecasts.len() as f64);
             publish(outbox, Topic::Volumes, &output.volumes, |volume| Some(&volume.device))?;
@@ -166,7 +166,7 @@ pub struct RateRole {
     windows: SecondWindows,
     forecaster: RateForecaster,
     deployment: Deployment,
-    scorer: RateScorer,
+    outcomes: RateOutcomes,
 }
 
 fn rate_installer(forecaster: &mut RateForecaster) -> impl FnMut(&Models, &Files) -> Result<()> + '_ {
@@ -189,7 +189,7 @@ impl RateRole {
             windows: SecondWindows::new(&settings.rates),
             forecaster,
             deployment,
-            scorer: RateScorer::new(None),
+            outcomes: RateOutcomes::default(),
         })
     }
 }
@@ -213,7 +213,7 @@ impl Role for RateRole {
         self.forecaster.restore(&State::new())?;
         self.deployment.restore(state, &mut rate_installer(&mut self.forecaster))?;
         self.forecaster.restore(state).map_err(|error| self.deployment.blame(error))?;
-        self.scorer = RateScorer::new(None);
+        self.outcomes = RateOutcomes::default();
         self.forecaster
             .origin()
             .into_iter()
@@ -255,8 +255,7 @@ impl Role for RateRole {
             for found in output.anomalies.iter().filter(|anomaly| anomaly.end.is_none()) {
                 METRICS.anomalies.with_label_values(&[&*found.stream]).inc();
             }
-            self.scorer.observe(output);
-            self.scorer.take_sums().for_each(|(stream, sums)| METRICS.score_rates(stream, sums));
+            self.outcomes.observe(&output.rates, output.forecasts, |outcome| METRICS.score_rates(&outcome));
         }
         Ok(Work::More)
     }

@@ -88,7 +88,10 @@ fn aggregation(
 ) -> Result<Vec<Box<dyn Role>>> {
     let (kafka, mut roles) = (&cluster.config, Vec::<Box<dyn Role>>::new());
     match cluster.create_topics(&[Topic::Flows]) {
-        Ok(()) => settings.flows.format = cluster.check_format(settings.flows.format, &service.shutdown)?,
+        Ok(()) => {
+            settings.flows.format =
+                cluster.check_format("aggregate", settings.flows.format, Some(&service.shutdown))?
+        }
         // It comes again, with all the other topics that are missing.
         Err(error) if error.is::<CreationRefused>() => {}
         Err(error) => return Err(error),
@@ -105,7 +108,7 @@ fn lanes(args: &Args, config: &Config, stored: &StoredSettings) -> Result<Vec<Bo
     let (settings, plays) = (config.settings(), |role| args.role.contains(&role));
     let mut roles: Vec<Box<dyn Role>> = Vec::new();
     if plays(RoleName::Devices) || plays(RoleName::Rates) {
-        let models = Arc::new(Models::open(&config.inference, None)?);
+        let models = Arc::new(Models::open(&config.inference)?);
         if plays(RoleName::Devices) {
             roles.push(Box::new(DeviceRole::new(&settings, stored.clone(), models.clone())?));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use flowseer_operators::exporters::Seen;
-use flowseer_operators::scoring::{DeviceScores, StreamScores, TaskScores};
+use flowseer_operators::scoring::{Confusions, Errors, Outcome, Settled, TASKS};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Millis;
 use prometheus::core::Collector;
@@ -128,9 +128,9 @@ impl Metrics {
         self.models.lock().unwrap_or_else(PoisonError::into_inner).insert(role, models);
     }
 
-    pub fn score_devices(&self, DeviceScores { active, elephant }: DeviceScores) {
-        for (task, TaskScores { model, last_hour, yesterday }) in [("active", active), ("elephant", elephant)]
-        {
+    pub fn score_devices(&self, settled: &Settled) {
+        for (index, task) in TASKS.into_iter().enumerate() {
+            let Confusions { model, last_hour, yesterday } = Confusions::of_hour(settled, index);
             for (by, answers) in [("model", model), ("last_hour", last_hour), ("yesterday", yesterday)] {
                 for (kind, count) in
                     [("hits", answers.hits), ("predicted", answers.predicted), ("actual", answers.actual)]
@@ -141,7 +141,9 @@ impl Metrics {
         }
     }
 
-    pub fn score_rates(&self, stream: &str, sums: StreamScores) {
+    pub fn score_rates(&self, outcome: &Outcome<'_>) {
+        let (stream, sums) =
+            (&*outcome.forecast.stream, outcome.errors().fold(Errors::default(), Errors::merge));
         for (kind, count) in [("all", sums.cases as f64), ("in_interval", sums.coverage)] {
             self.rate_cases.with_label_values(&[stream, kind]).inc_by(count);
         }

@@ -1,13 +1,15 @@
 //! A process that runs until it is told to stop: its threads, their health, and what they have observed.
 
 mod health;
-mod http;
+pub mod http;
 pub mod metrics;
+mod probes;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use tracing::info;
 
 use self::health::Health;
 use crate::clock::Shutdown;
@@ -32,7 +34,10 @@ impl Service {
             health: Health::default(),
             observed: Mutex::default(),
         });
-        config.listen.into_iter().try_for_each(|address| http::serve(service.clone(), address))?;
+        if let Some(address) = config.listen {
+            let address = http::listen("metrics.listen", address, service.probes().merge(service.metrics()))?;
+            info!("metrics are at http://{address}/metrics");
+        }
         Ok(service)
     }
 

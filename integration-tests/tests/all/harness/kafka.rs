@@ -81,7 +81,7 @@ impl Kafka {
         if topic == Topic::Flows { self.input.clone() } else { topic.name(&self.prefix) }
     }
 
-    fn client(&self) -> ClientConfig {
+    pub fn client(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("reconnect.backoff.max.ms", "500");
         config

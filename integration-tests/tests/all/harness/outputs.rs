@@ -214,6 +214,19 @@ impl Outputs {
         self
     }
 
+    /// What a backtest of these whole hours holds.
+    pub fn within(mut self, hours: std::ops::Range<Hour>) -> Self {
+        let seconds = hours.start.first_second()..hours.end.first_second();
+        self.volumes.retain(|volume| hours.contains(&volume.hour));
+        self.thresholds.retain(|threshold| hours.contains(&threshold.hour));
+        self.device_forecasts.retain(|forecast| hours.contains(&forecast.origin));
+        self.rates.retain(|rate| seconds.contains(&rate.second));
+        self.rate_forecasts.retain(|forecast| seconds.contains(&forecast.origin));
+        self.anomalies.retain(|event| seconds.contains(&event.start));
+        self.gaps.retain(|gap| gap.start < seconds.end && gap.end > seconds.start);
+        self
+    }
+
     pub fn add(&mut self, topic: Topic, json: &[u8]) {
         fn push<T: serde::de::DeserializeOwned>(list: &mut Vec<T>, json: &[u8]) {
             list.push(serde_json::from_slice(json).unwrap());

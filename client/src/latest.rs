@@ -1,0 +1,125 @@
+//! The latest forecast of each device or stream.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use flowseer_schemas::Second;
+use flowseer_schemas::messages::Forecast;
+use serde::de::DeserializeOwned;
+
+use crate::{Follower, View};
+
+/// Only a fresh forecast says what to expect. None of the others means "no traffic".
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer<F> {
+    /// One of its steps holds the present.
+    Fresh(Arc<F>),
+    /// Its last step is over: the pipeline has stopped or is behind, or Kafka is out of reach.
+    Stale(Arc<F>),
+    /// There has never been a forecast of that name, or it was withdrawn.
+    Unknown,
+    /// The topic has not been read to its end yet.
+    Loading,
+}
+
+impl<F: Forecast> Answer<F> {
+    pub fn of(forecast: Option<&Arc<F>>, now: Second) -> Self {
+        match forecast.cloned() {
+            Some(forecast) if forecast.step_at(now).is_some() => Self::Fresh(forecast),
+            Some(forecast) => Self::Stale(forecast),
+            None => Self::Unknown,
+        }
+    }
+}
+
+pub struct Latest<F> {
+    forecasts: BTreeMap<Arc<str>, Arc<F>>,
+    newest: Option<Arc<F>>,
+    limit: usize,
+}
+
+impl<F> Latest<F> {
+    /// Past `limit` names, forecasts of new ones are refused.
+    pub fn new(limit: usize) -> Self {
+        Self { forecasts: BTreeMap::new(), newest: None, limit }
+    }
+
+    pub fn count(&self) -> usize {
+        self.forecasts.len()
+    }
+
+    /// The one that was read last.
+    pub fn newest(&self) -> Option<&Arc<F>> {
+        self.newest.as_ref()
+    }
+
+    /// The forecasts whose names start so, in order of name.
+    pub fn starting_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Arc<F>> {
+        let from = self.forecasts.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, forecast)| forecast)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<F>> {
+        self.forecasts.values()
+    }
+}
+
+impl<F: Forecast + DeserializeOwned + Send + Sync + 'static> View for Latest<F> {
+    type Message = F;
+
+    fn apply(&mut self, forecast: F) -> Result<(), String> {
+        let name = forecast.subject().clone();
+        if self.forecasts.len() >= self.limit && !self.forecasts.contains_key(&name) {
+            return Err(format!("there are forecasts of more than {} names", self.limit));
+        }
+        self.forecasts.insert(name, self.newest.insert(Arc::new(forecast)).clone());
+        Ok(())
+    }
+
+    fn withdraw(&mut self, name: &str) {
+        self.forecasts.remove(name);
+    }
+}
+
+impl<F: Forecast + DeserializeOwned + Send + Sync + 'static> Follower<Latest<F>> {
+    pub fn answer(&self, name: &str, now: Second) -> Answer<F> {
+        if !self.is_loaded() {
+            return Answer::Loading;
+        }
+        Answer::of(self.view().forecasts.get(name), now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flowseer_schemas::messages::{RateForecast, RateStep};
+
+    use super::*;
+
+    fn forecast(stream: &str, origin: i64) -> RateForecast {
+        let steps = [1, 2].map(|step| RateStep { step, flows: 5.0, low: 1.0, high: 9.0 }).into();
+        let (origin, stream) = (Second(origin), stream.into());
+        RateForecast { origin, stream, model: "m".into(), valid_until: origin + 2, steps }
+    }
+
+    #[test]
+    fn a_forecast_is_fresh_until_its_last_step_is_over() {
+        let forecast = Arc::new(forecast("all", 100));
+        let steps = [99, 100, 101, 102].map(|now| forecast.step_at(Second(now)).map(|step| step.step));
+        assert_eq!(steps, [Some(1), Some(1), Some(2), None]);
+        assert_eq!(Answer::of(Some(&forecast), Second(101)), Answer::Fresh(forecast.clone()));
+        assert_eq!(Answer::of(Some(&forecast), Second(102)), Answer::Stale(forecast.clone()));
+    }
+
+    #[test]
+    fn a_full_table_refuses_new_names_and_still_follows_the_others() {
+        let mut latest = Latest::new(2);
+        ["a", "ab"].iter().for_each(|name| latest.apply(forecast(name, 1)).unwrap());
+        assert!(latest.apply(forecast("b", 1)).unwrap_err().contains("more than 2"));
+        latest.apply(forecast("a", 7)).unwrap();
+        latest.withdraw("ab");
+        latest.apply(forecast("b", 1)).unwrap();
+        assert_eq!(Vec::from_iter(latest.starting_with("a").map(|found| found.origin)), [Second(7)]);
+    }
+}

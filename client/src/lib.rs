@@ -1,0 +1,67 @@
+//! Keeps flowseer's latest forecasts in memory, and answers by device and by stream.
+//!
+//! ```no_run
+//! use flowseer_client::{Answer, Client, ClientConfig, Forecast};
+//!
+//! let client = Client::connect(ClientConfig::new().set("bootstrap.servers", "kafka:9092"), "flowseer")?;
+//! let now = flowseer_client::now();
+//! match client.device("10.0.0.7", now) {
+//!     Answer::Fresh(forecast) => println!("this hour: {:?}", forecast.step_at(now)),
+//!     Answer::Stale(forecast) => println!("it ran out at {}", forecast.valid_until),
+//!     Answer::Unknown => println!("no traffic in the last week, or not a device"),
+//!     Answer::Loading => println!("ask again in a moment"),
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod follower;
+mod latest;
+
+use std::time::SystemTime;
+
+use chrono::{DateTime, Utc};
+pub use flowseer_schemas as schemas;
+use flowseer_schemas::Second;
+pub use flowseer_schemas::messages::{DeviceForecast, Forecast, RateForecast};
+use flowseer_schemas::topics::Topic;
+pub use rdkafka::ClientConfig;
+use rdkafka::error::KafkaResult;
+
+pub use self::follower::{Follower, Start, Status, View};
+pub use self::latest::{Answer, Latest};
+
+/// Above the default of `devices.max_tracked` several times over.
+pub const MAX_DEVICES: usize = 16_000_000;
+pub const MAX_STREAMS: usize = 1_024;
+/// Enough for the last forecast of every stream, with the transaction markers between them.
+const RATE_TAIL: i64 = 4_096;
+
+pub fn now() -> Second {
+    DateTime::<Utc>::from(SystemTime::now()).into()
+}
+
+/// It reads on threads of its own until it is dropped. It joins no consumer group and commits no offset.
+pub struct Client {
+    pub devices: Follower<Latest<DeviceForecast>>,
+    pub streams: Follower<Latest<RateForecast>>,
+}
+
+impl Client {
+    /// `config` names the brokers and the login. This does not wait for them, nor for the topics to exist.
+    pub fn connect(config: &ClientConfig, prefix: &str) -> KafkaResult<Self> {
+        let (devices, streams) = (Latest::new(MAX_DEVICES), Latest::new(MAX_STREAMS));
+        Ok(Self {
+            devices: Follower::start(config, prefix, Topic::DeviceForecasts, Start::Beginning, devices)?,
+            streams: Follower::start(config, prefix, Topic::RateForecasts, Start::Tail(RATE_TAIL), streams)?,
+        })
+    }
+
+    /// The name is an address or a prefix, as the topics spell it.
+    pub fn device(&self, name: &str, now: Second) -> Answer<DeviceForecast> {
+        self.devices.answer(name, now)
+    }
+
+    pub fn stream(&self, name: &str, now: Second) -> Answer<RateForecast> {
+        self.streams.answer(name, now)
+    }
+}

@@ -1,0 +1,112 @@
+//! A backtest's input from files: flows go through the aggregator, and tables straight to the lanes.
+
+use anyhow::{Result, bail};
+use flowseer_decoding::message::Format;
+use flowseer_decoding::text::cells::Calendar;
+use flowseer_operators::aggregate::{Aggregator, Lanes, Message};
+use flowseer_operators::device::Device;
+use flowseer_operators::devices::{ClosedHour, Traffic};
+use flowseer_operators::settings::Settings;
+use flowseer_operators::tally::Counter;
+use flowseer_schemas::messages::Rate;
+
+use super::feed::{Feed, MESSAGES_PER_STEP, Piece, send};
+use super::summary::Input;
+use crate::files::recording::{Event, Recording};
+use crate::files::table::{self, Point};
+use crate::files::{Inputs, Kind, progress_bar};
+
+const RATES_PER_STEP: usize = 8_192;
+
+pub fn replay(inputs: &Inputs, settings: &Settings, lanes: Lanes, feed: &mut Feed<'_>) -> Result<Input> {
+    if !inputs.has_tables() {
+        replay_flows(inputs, settings, lanes, feed)?;
+    } else {
+        lanes.devices.then(|| replay_volumes(inputs, settings.flows.calendar()?, feed)).transpose()?;
+        lanes.rates.then(|| replay_rates(inputs, settings.flows.calendar()?, feed)).transpose()?;
+    }
+    let source = match &inputs.files[..] {
+        [(path, _)] => path.file_name().unwrap_or_default().display().to_string(),
+        files => format!("{} files", files.len()),
+    };
+    Ok(Input { source, ..Input::default() })
+}
+
+fn replay_flows(inputs: &Inputs, settings: &Settings, lanes: Lanes, feed: &mut Feed<'_>) -> Result<()> {
+    let (mut aggregator, mut messages) = (Aggregator::new(settings, lanes)?, 0);
+    let mut recording = Recording::open(inputs, settings.flows.calendar()?, &mut |row| {
+        feed.folder.set_aside(Counter::UnreadableRows, row)
+    })?;
+    while let Some((heartbeat, event)) = recording.next()? {
+        if let Some(heartbeat) = &heartbeat {
+            aggregator.accept(0, Message::Heartbeat(heartbeat))??;
+        }
+        match event {
+            Event::Datagram(packet) => {
+                if let Err(fault) = aggregator.accept(0, Message::Datagram(packet.datagram()))? {
+                    feed.folder.set_aside(Counter::UndecodableMessages, packet.rejected(fault))?;
+                }
+                messages += 1;
+            }
+            Event::Flows(flows) => {
+                aggregator.accept(0, Message::Flows(&flows, Format::Raw))??;
+                messages += flows.len();
+            }
+            Event::NotUdp => feed.folder.observed.tally.add(Counter::SkippedPackets, 1),
+            Event::Unreadable(rejected) => feed.folder.set_aside(Counter::UndecodableMessages, rejected)?,
+        }
+        if messages >= MESSAGES_PER_STEP {
+            feed.hand_over(aggregator.drain(0, 1)?, true)?;
+            messages = 0;
+        }
+    }
+    aggregator.finish(0)?;
+    feed.hand_over(aggregator.drain(0, 1)?, true)?;
+    match (feed.folder.observed.tally.get(Counter::Records), &feed.folder.first_rejected) {
+        (0, Some(first)) => bail!("the input holds no flow record; {first}"),
+        (0, None) => bail!("the input holds no flow record"),
+        _ => Ok(()),
+    }
+}
+
+/// Rows of one device in one hour add up, and an hour with no row is a gap.
+fn replay_volumes(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> Result<()> {
+    let (count, mut points) = table::read(inputs, Kind::Volumes, calendar, &mut |row| {
+        feed.folder.set_aside(Counter::UnreadableRows, row)
+    })?;
+    let (progress, mut next) = (progress_bar(count, "forecasting"), None);
+    while let Some(hour) = points.peek().map(|point| next.unwrap_or(point.time.hour())) {
+        let mut closed = ClosedHour { hour, ..ClosedHour::default() };
+        while let Some(Point { name, value, .. }) = points.next_if(|point| point.time.hour() == hour)? {
+            closed.observed = Some(1.0);
+            closed
+                .traffic
+                .entry((Device::Named(name), hour))
+                .or_default()
+                .add(Traffic { bytes: value, sent: true });
+            progress.inc(1);
+        }
+        send(&feed.devices, Piece::Closed(Box::new(closed)))?;
+        next = Some(hour + 1);
+    }
+    Ok(())
+}
+
+/// Rows of one stream in one second add up.
+fn replay_rates(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> Result<()> {
+    let (count, mut points) = table::read(inputs, Kind::Rates, calendar, &mut |row| {
+        feed.folder.set_aside(Counter::UnreadableRows, row)
+    })?;
+    let (progress, mut batch) = (progress_bar(count, "forecasting"), Vec::new());
+    while let Some(Point { time, name, value: mut flows }) = points.next_if(|_| true)? {
+        while let Some(same) = points.next_if(|point| (point.time, &point.name) == (time, &name))? {
+            flows = flows.saturating_add(same.value).min(i64::MAX as u64);
+        }
+        batch.push(Rate { second: time, stream: name, flows });
+        if batch.len() >= RATES_PER_STEP || points.peek().is_none() {
+            progress.inc(batch.len() as u64);
+            send(&feed.rates, Piece::Closed(std::mem::take(&mut batch)))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! report.html: the scores and the scripts that draw them, in one file that loads nothing else.
+
+use anyhow::Result;
+
+use super::summary::Summary;
+
+macro_rules! joined {
+    ($($name:literal)*) => { concat!($(include_str!(concat!("../../web/", $name)), "\n"),*) };
+}
+
+const STYLES: &str = joined!("vendor/uPlot.min.css" "theme.css" "report.css");
+const SCRIPTS: &str = joined!(
+    "vendor/uPlot.iife.min.js" "elements.js" "charts.js" "report-devices.js" "report-rates.js" "report-admission.js"
+    "report-quality.js" "report.js"
+);
+
+pub fn page(summary: &Summary) -> Result<String> {
+    // With no `<`, a name cannot end the element that holds it. The scores go in last, so none is taken for a marker.
+    let scores = serde_json::to_string(summary)?.replace('<', "\\u003c");
+    Ok(joined!("report.html").replacen("/*STYLES*/", STYLES, 1).replacen("/*SCRIPTS*/", SCRIPTS, 1).replacen(
+        "/*SCORES*/",
+        &scores,
+        1,
+    ))
+}

@@ -1,0 +1,168 @@
+//! A backtest's input from a flows topic: a stretch, the warm-up before it, and the revisions after it.
+//!
+//! The partition that is furthest behind is always read next, so the lanes hold few open windows.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use flowseer_decoding::message::Format;
+use flowseer_operators::aggregate::{Aggregator, Lanes, Message};
+use flowseer_operators::settings::within;
+use flowseer_operators::tally::Counter;
+use flowseer_schemas::topics::Topic;
+use flowseer_schemas::{Hour, Second};
+use rdkafka::Message as _;
+use tracing::{info, warn};
+
+use super::Plan;
+use super::feed::{Feed, MESSAGES_PER_STEP};
+use super::summary::Input;
+use crate::config::Config;
+use crate::files::{Rejected, progress_bar};
+use crate::kafka::Cluster;
+use crate::kafka::history::{GROUP, History};
+use crate::kafka::incoming::FlowsReader;
+
+/// Exporters repeat templates and sampling rates, and report running flows, at least once a day.
+const ANNOUNCEMENT_SECONDS: i64 = 25 * Hour::SECONDS;
+/// Each has a consumer of its own, which holds up to 32 MB.
+const MAX_PARTITIONS: u32 = 512;
+
+/// `needs` is the time that the lanes have to see for the plan's stretch.
+pub fn replay(
+    config: &Config,
+    topic: &str,
+    plan: &Plan,
+    needs: Range<Second>,
+    lanes: Lanes,
+    feed: &mut Feed<'_>,
+) -> Result<Input> {
+    let (mut kafka, mut settings) = (config.kafka.clone(), plan.settings.clone());
+    kafka.flows_topic = Some(topic.to_owned());
+    let (cluster, cannot_read) = (Cluster::connect(&kafka)?, || format!("cannot read the topic {topic}"));
+    cluster.partitions(topic).with_context(cannot_read)?;
+    settings.flows.format = cluster.check_format(GROUP, settings.flows.format, None)?;
+    let mut topic = topic.to_owned();
+    if settings.flows.format == Some(Format::Akvorado) {
+        topic = kafka.topic(Topic::Relayed);
+        info!("Akvorado's messages are read as the live run has put them in order, from {topic}");
+    }
+    let partitions = cluster.partitions(&topic).with_context(|| format!("cannot read the topic {topic}"))?;
+    within(&format!("the partitions of {topic}"), partitions, 1..=MAX_PARTITIONS, "")?;
+
+    let (mut reader, since) =
+        (FlowsReader::new(&settings.flows)?, (needs.start - ANNOUNCEMENT_SECONDS).start());
+    let open = |partition| History::open(&cluster, &topic, partition, since, &mut reader);
+    let histories: Vec<_> = (0..partitions).map(open).collect::<Result<_>>()?;
+    let notes = Vec::from_iter(what_is_missing(&histories, &plan.stretch, needs.start));
+    notes.iter().for_each(|note| warn!("{note}"));
+
+    let aggregator = Aggregator::new(&settings, lanes)?;
+    let mut replay =
+        Replay { aggregator, reader, partitions, stretch: plan.stretch.clone(), until: needs.end, feed };
+    replay.merge(histories)?;
+    ensure!(
+        feed.folder.observed.tally.get(Counter::Records) > 0,
+        "{topic} holds no flow record received from {} to {}{}",
+        plan.stretch.start,
+        plan.stretch.end,
+        notes.iter().map(|note| format!(". {note}")).collect::<String>()
+    );
+    Ok(Input { source: topic, notes, ..Input::default() })
+}
+
+fn what_is_missing(histories: &[History], stretch: &Range<Second>, warm_up: Second) -> Option<String> {
+    let starts = |history: &History| history.starts_late.map(|time| time.second());
+    let cut = histories.iter().filter(|history| history.is_cut);
+    if let Some(kept) = cut.clone().filter_map(starts).max() {
+        let consequence = if kept >= stretch.end {
+            "That is all of the stretch"
+        } else if kept > stretch.start {
+            "That part of the stretch is a gap, and the forecasts after it had no warm-up"
+        } else if kept > warm_up {
+            "The warm-up is cut short, so the first thresholds and forecasts may differ from the live ones"
+        } else {
+            "Templates and running totals from before that are unknown"
+        };
+        return Some(format!("Retention has deleted the input before {kept}. {consequence}."));
+    }
+    if cut.count() > 0 {
+        return Some(
+            "Retention has deleted all messages of some partitions, which may have been of this time."
+                .to_owned(),
+        );
+    }
+    let start = histories.iter().filter(|history| history.end > 0).map(starts).min().flatten();
+    start.filter(|&start| start > stretch.start).map(|start| format!("The topic starts only at {start}."))
+}
+
+struct Replay<'a, 'b> {
+    aggregator: Aggregator,
+    reader: FlowsReader,
+    partitions: u32,
+    stretch: Range<Second>,
+    until: Second,
+    feed: &'a mut Feed<'b>,
+}
+
+impl Replay<'_, '_> {
+    fn merge(&mut self, histories: Vec<History>) -> Result<()> {
+        let mut unfinished = Vec::from_iter((0..self.partitions).zip(histories));
+        for (partition, _) in unfinished.iter().filter(|(_, history)| history.is_cut) {
+            self.aggregator.lose(*partition);
+        }
+        let progress = progress_bar(
+            unfinished.iter().map(|(_, history)| (history.end - history.position) as u64).sum(),
+            "replaying",
+        );
+        while let Some(slowest) =
+            (0..unfinished.len()).min_by_key(|&index| self.aggregator.passed(unfinished[index].0))
+        {
+            let (partition, history) = (unfinished[slowest].0, &mut unfinished[slowest].1);
+            let (began, position) = (self.aggregator.passed(partition), history.position);
+            let has_more = self.read_step(partition, history)?;
+            progress.inc((history.position - position) as u64);
+            if !has_more {
+                self.aggregator.finish(partition)?;
+                unfinished.swap_remove(slowest);
+            }
+            let mut gathered = self.aggregator.drain(partition, self.partitions)?;
+            let counted = self.is_in_stretch(began.or(gathered.report.passed));
+            if !has_more && !unfinished.is_empty() {
+                // It has no more to say, so it holds no window back.
+                gathered.report.passed = Some(Second::ALL.end);
+            }
+            self.feed.hand_over(gathered, counted)?;
+        }
+        Ok(())
+    }
+
+    fn is_in_stretch(&self, second: Option<Second>) -> bool {
+        second.is_some_and(|second| self.stretch.contains(&second))
+    }
+
+    /// Reads an hour at most, and never across an edge of the stretch. Returns whether there is more to read.
+    fn read_step(&mut self, partition: u32, history: &mut History) -> Result<bool> {
+        let (began, mut size) = (self.aggregator.passed(partition), 0);
+        let edges =
+            began.into_iter().flat_map(|began| [began + Hour::SECONDS, self.stretch.start, self.stretch.end]);
+        let limit = edges.filter(|&edge| Some(edge) > began).min().unwrap_or(Second::ALL.start);
+        while size < MESSAGES_PER_STEP && self.aggregator.passed(partition) < Some(limit) {
+            let Some(message) = history.next()? else { return Ok(false) };
+            let outcome = match self.reader.read(&message) {
+                Ok(read) => {
+                    size += if let Message::Flows(flows, _) = read { flows.len() } else { 1 };
+                    self.aggregator.accept(partition, read)?.map_err(|fault| fault.to_string())
+                }
+                Err(reason) => Err(reason),
+            };
+            if let Some(reason) = outcome.err().filter(|_| self.is_in_stretch(began)) {
+                let place = format!("partition {partition}, offset {}", message.offset());
+                self.feed
+                    .folder
+                    .set_aside(Counter::UndecodableMessages, Rejected { file: None, place, reason })?;
+            }
+        }
+        Ok(self.aggregator.passed(partition) < Some(self.until))
+    }
+}
