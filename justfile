@@ -32,6 +32,10 @@ acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") b
     scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos
     "{{ python }}" -m pytest -q -s -m long training/tests
 
+# Measure speed beside peers; `./just bench --help` lists the benchmarks
+bench *arguments: (setup "build checkout kafka onnxruntime programs python") (build "--release")
+    cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench "$@"
+
 # Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails
 chaos faults="100" seed="1": (setup "build checkout kafka onnxruntime") (build "--release")
     scripts/sabotage --release

@@ -31,7 +31,7 @@ pub trait View: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug)]
 pub enum Start {
     Beginning,
-    /// So many offsets before the end of each partition.
+    /// So many offsets before the end of each partition. A follower that falls far behind skips to there again.
     Tail(i64),
     /// What was written this long ago.
     Ago(Duration),
@@ -118,9 +118,11 @@ struct Reader {
 
 impl Reader {
     fn run<V: View>(mut self, shared: &Weak<Shared<V>>) {
-        let (mut answered, mut refusal) = (false, None);
+        let (mut answered, mut refusal, mut behind) = (false, None, BTreeMap::new());
         while let Some(shared) = shared.upgrade() {
-            let problem = self.take_new_partitions().err().map(|error| error.to_string());
+            let problem =
+                self.take_new_partitions().and_then(|()| self.skip_ahead(&behind)).err().map(explain);
+            behind.clear();
             answered |= problem.is_none();
             shared.status().problem = problem.or(refusal.clone()).map(|why| format!("{}: {why}", self.topic));
             let checked = Instant::now();
@@ -143,17 +145,30 @@ impl Reader {
                     Some(Err(
                         error @ KafkaError::MessageConsumption(RDKafkaErrorCode::TopicAuthorizationFailed),
                     )) => {
-                        refusal = Some(error.to_string());
+                        refusal = Some(explain(error));
                         continue;
                     }
                     _ => continue,
                 };
                 refusal = None;
+                behind.insert(partition, reached);
                 if self.unread.get(&partition).is_some_and(|&end| reached >= end) {
                     self.unread.remove(&partition);
                 }
             }
         }
+    }
+
+    /// A pipeline that is catching up writes days of seconds, and only its last ones are wanted.
+    fn skip_ahead(&self, reached: &BTreeMap<i32, i64>) -> KafkaResult<()> {
+        let Start::Tail(offsets) = self.start else { return Ok(()) };
+        for (&partition, &reached) in reached.iter().filter(|(_, reached)| **reached < i64::MAX) {
+            let (_, end) = self.consumer.fetch_watermarks(&self.topic, partition, REQUEST_TIMEOUT)?;
+            if end - reached > 2 * offsets {
+                self.consumer.seek(&self.topic, partition, Offset::Offset(end - offsets), REQUEST_TIMEOUT)?;
+            }
+        }
+        Ok(())
     }
 
     /// Asking for them is also what tells whether Kafka can be reached.
@@ -192,6 +207,15 @@ impl Reader {
             self.known = partition + 1;
         }
         Ok(())
+    }
+}
+
+fn explain(error: KafkaError) -> String {
+    match error.rdkafka_error_code() {
+        Some(RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::OperationTimedOut) => {
+            "Kafka does not answer".to_owned()
+        }
+        _ => error.to_string(),
     }
 }
 

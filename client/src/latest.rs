@@ -49,7 +49,7 @@ impl<F> Latest<F> {
         self.forecasts.len()
     }
 
-    /// The one that was read last.
+    /// One with the latest origin that there has been.
     pub fn newest(&self) -> Option<&Arc<F>> {
         self.newest.as_ref()
     }
@@ -73,7 +73,11 @@ impl<F: Forecast + DeserializeOwned + Send + Sync + 'static> View for Latest<F> 
         if self.forecasts.len() >= self.limit && !self.forecasts.contains_key(&name) {
             return Err(format!("there are forecasts of more than {} names", self.limit));
         }
-        self.forecasts.insert(name, self.newest.insert(Arc::new(forecast)).clone());
+        let forecast = Arc::new(forecast);
+        if self.newest.as_ref().is_none_or(|newest| newest.start() < forecast.start()) {
+            self.newest = Some(forecast.clone());
+        }
+        self.forecasts.insert(name, forecast);
         Ok(())
     }
 
@@ -121,5 +125,6 @@ mod tests {
         latest.withdraw("ab");
         latest.apply(forecast("b", 1)).unwrap();
         assert_eq!(Vec::from_iter(latest.starting_with("a").map(|found| found.origin)), [Second(7)]);
+        assert_eq!(latest.newest().unwrap().origin, Second(7));
     }
 }

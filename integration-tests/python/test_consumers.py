@@ -35,7 +35,7 @@ def test_the_controller_admits_throttles_defers_and_falls_back(kafka):
 
     careful = admit(kafka, "--capacity 1000 --margin 3 --fallback defer", ["medium", "large", "old"])
     assert [(answer["decision"], answer["bytes"]) for answer in careful.values()] == [
-        ("throttle", 150),
+        ("throttle", 600),
         ("defer", None),
         ("defer", None),
     ]

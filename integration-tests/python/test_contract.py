@@ -126,7 +126,9 @@ def test_a_device_s_answer_tells_fresh_stale_unknown_silence_and_gaps_apart(kafk
         [(name, device_forecast(name, origin=origin, elephant=True)) for name, origin in names.items()],
     )
     publish(
-        kafka, "thresholds", [("", {"hour": hour(ago), "bytes": 50, "observed": 1.0}) for ago in (-4, -2, -1)]
+        kafka,
+        "thresholds",
+        [("", {"hour": hour(ago), "bytes": 50, "observed": float(ago != -5)}) for ago in (-5, -4, -2, -1)],
     )
     volume = {
         "hour": hour(-2),
@@ -161,7 +163,13 @@ def test_a_device_s_answer_tells_fresh_stale_unknown_silence_and_gaps_apart(kafk
         "forecast": None,
         "history": [],
     }
-    assert [past["bytes"] for past in answer("devices/fd00::1?history=true")["history"]] == [0, None, 9, 0]
+    assert [past["bytes"] for past in answer("devices/fd00::1?history=true")["history"]] == [
+        None,
+        0,
+        None,
+        9,
+        0,
+    ]
     assert answer("devices?prefix=10.1") == {
         "devices": [{"device": "10.1.2.0/24", "state": "stale"}],
         "more": False,

@@ -49,7 +49,7 @@ def test_the_scores_of_each_step_are_those_of_the_tables(backtest):
             assert found["brier"] == pytest.approx(brier_score_loss(actual, odds), abs=1e-6)
             assert found["auc"] == pytest.approx(roc_auc_score(actual, odds), abs=1e-3)
     assert scores["against"]["devices"] == scores["devices"], "the same models came twice"
-    assert [finding["outcome"] for finding in scores["verdict"] if "second" in finding["subject"]] == [
+    assert [finding["outcome"] for finding in scores["verdict"] if "other" in finding["subject"]] == [
         "level"
     ] * 2
 
@@ -58,10 +58,11 @@ def test_the_admission_curves_are_those_of_a_plain_simulation(backtest):
     scores, grid, whole, first = backtest
     actual, known = grid("bytes"), grid("bytes_at_close")
     assert (actual != known).any()
-    forecast = np.floor(np.sqrt(grid("bytes_p50", 1) * grid("bytes_p90", 1)))
+    high = grid("bytes_p90", 1)
+    forecast = np.floor(np.sqrt(np.maximum(grid("bytes_p50", 1), high // 256) * high))
     policies = {
         "forecast": lambda hour, earlier: forecast[hour],
-        "persistence": lambda hour, earlier: earlier[-1],
+        "persistence": lambda hour, earlier: known[:hour][whole[:hour]][-1],
         "static": lambda hour, earlier: np.floor(earlier.mean(axis=0)),
         "perfect": lambda hour, earlier: actual[hour],
     }
@@ -71,9 +72,9 @@ def test_the_admission_curves_are_those_of_a_plain_simulation(backtest):
         for point in (29, 33, 37):
             overload = turned_away = 0
             for hour in hours:
-                earlier = known[:hour][whole[:hour]]
+                earlier = actual[:hour][whole[:hour]]
                 capacity = np.percentile(earlier.sum(axis=1), 90, method="inverted_cdf")
-                expected, room, admitted = expect(hour, earlier), capacity / (1 + curve["margin"][point]), 0
+                expected, room, admitted = expect(hour, earlier) * (1 + curve["margin"][point]), capacity, 0
                 for device in np.argsort(expected):
                     admitted += (
                         actual[hour, device]

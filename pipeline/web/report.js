@@ -3,7 +3,12 @@
 
 // There is one for each stream, and there can be hundreds.
 const FIRST_FINDINGS = 10;
-const OUTCOMES = { better: ["Better", "good"], level: ["Level", "muted"], worse: ["Worse", "bad"] };
+const OUTCOMES = {
+  better: ["Better", "good"],
+  level: ["Level", "muted"],
+  mixed: ["Mixed", "muted"],
+  worse: ["Worse", "bad"],
+};
 
 /** @param {{devices: string[], rates: string[]}} models */
 const modelNames = (models) => [...models.devices, ...models.rates].join(", ") || MISSING;

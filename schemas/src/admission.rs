@@ -14,9 +14,10 @@ pub enum Decision {
     Defer,
 }
 
-/// What a forecast lets one expect of a device. Volumes have long tails, so that is more than their median.
+/// What a forecast lets one expect of a device. Volumes have long tails, so that is more than their median, and
+/// more than nothing even where the median is zero.
 pub fn expected_bytes(step: &DeviceStep) -> u64 {
-    (step.bytes_p50 as f64 * step.bytes_p90 as f64).sqrt() as u64
+    (step.bytes_p50.max(step.bytes_p90 / 256) as f64 * step.bytes_p90 as f64).sqrt() as u64
 }
 
 pub struct Queue {
@@ -49,9 +50,9 @@ impl Queue {
 
     /// A margin of 0.25 reserves a quarter more than is expected, and one of -1 admits all.
     pub fn plan(&self, capacity: u64, margin: f64) -> Plan {
-        let budget = if margin > -1.0 { (capacity as f64 / (1.0 + margin)) as u64 } else { u64::MAX };
-        let admitted = self.totals.partition_point(|&total| total <= budget);
-        Plan { admitted, room: budget - self.ahead_of(admitted) }
+        let reserved = |expected: u64| (expected as f64 * (1.0 + margin)) as u64;
+        let admitted = self.totals.partition_point(|&total| reserved(total) <= capacity);
+        Plan { admitted, room: capacity - reserved(self.ahead_of(admitted)) }
     }
 }
 
@@ -80,7 +81,7 @@ mod tests {
         assert_eq!(decisions(140, 0.0), [Admit; 4]);
         assert_eq!(decisions(50, 0.0), [Admit, Admit, Admit, Throttle(10)]);
         assert_eq!(decisions(40, 0.0), [Admit, Admit, Admit, Defer]);
-        assert_eq!(decisions(50, 1.0), [Admit, Admit, Throttle(15), Defer]);
+        assert_eq!(decisions(50, 1.0), [Admit, Admit, Throttle(30), Defer]);
         assert_eq!(decisions(0, -1.0), [Admit; 4]);
     }
 }

@@ -143,6 +143,9 @@ pub trait Forecast {
     /// The device or the stream.
     fn subject(&self) -> &Arc<str>;
 
+    /// When its first step starts.
+    fn start(&self) -> Second;
+
     /// The step whose window holds `now`; none once the forecast has run out. A clock that is behind gets the first.
     fn step_at(&self, now: Second) -> Option<&Self::Step>;
 }
@@ -152,6 +155,10 @@ impl Forecast for DeviceForecast {
 
     fn subject(&self) -> &Arc<str> {
         &self.device
+    }
+
+    fn start(&self) -> Second {
+        self.origin.first_second()
     }
 
     fn step_at(&self, now: Second) -> Option<&DeviceStep> {
@@ -164,6 +171,10 @@ impl Forecast for RateForecast {
 
     fn subject(&self) -> &Arc<str> {
         &self.stream
+    }
+
+    fn start(&self) -> Second {
+        self.origin
     }
 
     fn step_at(&self, now: Second) -> Option<&RateStep> {

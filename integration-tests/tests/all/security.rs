@@ -44,10 +44,20 @@ impl Secured {
                 "OPEN://127.0.0.1:{open},TLS://{host}:{tls},MUTUAL://{host}:{mutual},LOGIN://{host}:{sasl_tls},BARE://{host}:{sasl_plain_text}"
             )
         };
-        let users: String =
-            ["admin", "collect", "produce", "aggregate", "devices", "rates", "deploy", "nobody"]
-                .map(|user| format!(" user_{user}=\"{PASSWORD}\""))
-                .concat();
+        let users: String = [
+            "admin",
+            "collect",
+            "produce",
+            "aggregate",
+            "devices",
+            "rates",
+            "deploy",
+            "backtest",
+            "serve",
+            "nobody",
+        ]
+        .map(|user| format!(" user_{user}=\"{PASSWORD}\""))
+        .concat();
         let mut properties = format!(
             "node.id=1
             controller.quorum.voters=1@127.0.0.1:{controller}
@@ -252,6 +262,15 @@ fn the_documented_rights_suffice(secured: &Secured) {
         kafka.last_hour().is_some() && !kafka.messages(Topic::RateForecasts).is_empty()
     });
     roles.into_iter().for_each(|(run, _)| assert!(!run.stop().contains("starting over")));
+
+    user("backtest")
+        .run(&format!("backtest --topic {} --from 2024-01-01 --to 2024-01-02 --out out", kafka.input));
+    for (name, expected) in [("serve", "\"connection\":\"connected\""), ("nobody", "authorization failed")] {
+        let sandbox = user(name);
+        let mut serve = sandbox.start("serve --listen 127.0.0.1:0");
+        serve.wait_for("the dashboard is at", 1);
+        wait_until(expected, || serve.get("/api/v1/status").1.contains(expected));
+    }
 
     let (collector, before) = (user("collect"), kafka.messages(Topic::Flows).len());
     let (collect, _) = start_collect(&collector, "127.0.0.1:0");

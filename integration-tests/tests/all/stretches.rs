@@ -151,3 +151,25 @@ fn a_topic_with_no_heartbeats_and_empty_partitions_gives_its_file_s_results_and_
     );
     sandbox.refuses("backtest --topic absent --from 2024-01-02 --to 2024-01-01 --out x", &["must be before"]);
 }
+
+#[test]
+fn an_outage_that_outlasts_the_stretch_is_a_gap_and_an_early_end_is_told() {
+    let mut sandbox = Sandbox::new();
+    let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
+    ["00:00", "03:00"]
+        .iter()
+        .for_each(|start| _ = sandbox.run(&format!("generate --start 2024-01-01T{start}:00Z --duration 1m")));
+    let backtest = |to| {
+        sandbox.backtest(&format!(
+            "--topic {} --from 2024-01-01 --to 2024-01-01T{to}:00Z --only rates",
+            kafka.input
+        ))
+    };
+    let gaps = Vec::from_iter(backtest("02:00").gaps.iter().map(|gap| (gap.start, gap.end)));
+    assert_eq!(gaps, [(hour("01T00").first_second() + 60, hour("01T03").first_second()); 2]);
+    backtest("05:00");
+    assert_eq!(
+        sandbox.scores("backtest")["input"]["notes"][0],
+        "The topic ends at 2024-01-01T03:01:00Z, before the stretch does."
+    );
+}

@@ -74,9 +74,10 @@ pub struct AdmissionScores {
 
 pub struct AdmissionSimulator {
     given_capacity: Option<u64>,
-    /// These three are of hours as they closed. The totals are in ascending order, and the sums are by id.
+    /// The totals are in ascending order, and the sums are by id.
     earlier_totals: Vec<u64>,
     earlier_sums: Vec<u64>,
+    /// As it closed, which is what a controller would have known.
     last_hour: Vec<(u64, Id)>,
     hours: u64,
     capacity: u64,
@@ -118,18 +119,18 @@ impl AdmissionSimulator {
             self.simulate(settled, expectations);
         }
         if settled.is_whole() {
-            let total = settled.total(|moved| moved.bytes_at_close);
+            let total = settled.total();
             self.earlier_totals.insert(self.earlier_totals.partition_point(|&other| other < total), total);
             self.last_hour = settled.moved.iter().map(|moved| (moved.bytes_at_close, moved.id)).collect();
-            for &(bytes, id) in &self.last_hour {
-                let sum = cell(&mut self.earlier_sums, id);
-                *sum = sum.saturating_add(bytes);
+            for moved in &settled.moved {
+                let sum = cell(&mut self.earlier_sums, moved.id);
+                *sum = sum.saturating_add(moved.bytes);
             }
         }
     }
 
     fn simulate(&mut self, settled: &Settled, expectations: [Vec<(u64, Id)>; 4]) {
-        let (offered, mut actual) = (settled.total(|moved| moved.bytes), Vec::new());
+        let (offered, mut actual) = (settled.total(), Vec::new());
         settled.moved.iter().for_each(|moved| *cell(&mut actual, moved.id) = moved.bytes);
         (self.hours, self.offered) = (self.hours + 1, self.offered + offered as f64);
         for (curve, mut devices) in self.curves.iter_mut().zip(expectations) {

@@ -75,8 +75,8 @@ impl Settled {
         self.threshold.as_ref().is_some_and(|threshold| threshold.observed >= 1.0)
     }
 
-    pub(super) fn total(&self, bytes: impl Fn(&Moved) -> u64) -> u64 {
-        self.moved.iter().map(bytes).fold(0, u64::saturating_add)
+    pub(super) fn total(&self) -> u64 {
+        self.moved.iter().map(|moved| moved.bytes).fold(0, u64::saturating_add)
     }
 }
 

@@ -67,7 +67,7 @@ impl Overview {
         let hours = &mut self.hours;
         hours.start.push(settled.hour.first_second().0);
         hours.threshold.push(settled.threshold.as_ref().map(|threshold| threshold.bytes));
-        hours.bytes.push(observed(settled.total(|moved| moved.bytes)));
+        hours.bytes.push(observed(settled.total()));
         hours.active.push(observed(settled.truth[0].count()));
         hours.elephants.push(observed(settled.truth[1].count()));
         hours.expected_active.push(odds.map(|odds| odds.expected(0) as f32));

@@ -54,26 +54,29 @@ pub fn replay(
         (FlowsReader::new(&settings.flows)?, (needs.start - ANNOUNCEMENT_SECONDS).start());
     let open = |partition| History::open(&cluster, &topic, partition, since, &mut reader);
     let histories: Vec<_> = (0..partitions).map(open).collect::<Result<_>>()?;
-    let notes = Vec::from_iter(what_is_missing(&histories, &plan.stretch, needs.start));
-    notes.iter().for_each(|note| warn!("{note}"));
+    let mut notes = missing_at_start(&histories, &plan.stretch, needs.start);
 
     let aggregator = Aggregator::new(&settings, lanes)?;
     let mut replay =
         Replay { aggregator, reader, partitions, stretch: plan.stretch.clone(), until: needs.end, feed };
     replay.merge(histories)?;
+    let reached = (0..partitions).filter_map(|partition| replay.aggregator.passed(partition)).max();
+    notes.extend(reached.and_then(|reached| missing_at_end(reached, &plan.stretch, needs.end)));
     ensure!(
         feed.folder.observed.tally.get(Counter::Records) > 0,
-        "{topic} holds no flow record received from {} to {}{}",
+        "{topic} holds no flow record received from {} to {}.{}",
         plan.stretch.start,
         plan.stretch.end,
-        notes.iter().map(|note| format!(". {note}")).collect::<String>()
+        notes.iter().map(|note| format!(" {note}")).collect::<String>()
     );
+    notes.iter().for_each(|note| warn!("{note}"));
     Ok(Input { source: topic, notes, ..Input::default() })
 }
 
-fn what_is_missing(histories: &[History], stretch: &Range<Second>, warm_up: Second) -> Option<String> {
+fn missing_at_start(histories: &[History], stretch: &Range<Second>, warm_up: Second) -> Vec<String> {
     let starts = |history: &History| history.starts_late.map(|time| time.second());
-    let cut = histories.iter().filter(|history| history.is_cut);
+    let (mut cut, mut notes) = (histories.iter().filter(|history| history.is_cut), Vec::new());
+    let first = histories.iter().filter(|history| history.end > 0).map(starts).min().flatten();
     if let Some(kept) = cut.clone().filter_map(starts).max() {
         let consequence = if kept >= stretch.end {
             "That is all of the stretch"
@@ -84,16 +87,26 @@ fn what_is_missing(histories: &[History], stretch: &Range<Second>, warm_up: Seco
         } else {
             "Templates and running totals from before that are unknown"
         };
-        return Some(format!("Retention has deleted the input before {kept}. {consequence}."));
+        notes.push(format!("Retention has deleted the input before {kept}. {consequence}."));
+    } else if let Some(first) = first.filter(|&first| first > stretch.start) {
+        notes.push(format!("The topic starts only at {first}."));
     }
-    if cut.count() > 0 {
-        return Some(
-            "Retention has deleted all messages of some partitions, which may have been of this time."
+    if cut.any(|history| history.starts_late.is_none()) {
+        notes.push(
+            "Retention has emptied some partitions. If they had flows of this time, those are missing."
                 .to_owned(),
         );
     }
-    let start = histories.iter().filter(|history| history.end > 0).map(starts).min().flatten();
-    start.filter(|&start| start > stretch.start).map(|start| format!("The topic starts only at {start}."))
+    notes
+}
+
+fn missing_at_end(reached: Second, stretch: &Range<Second>, needed: Second) -> Option<String> {
+    let consequence = if reached < stretch.end {
+        "before the stretch does"
+    } else {
+        "so the stretch's last windows may lack revisions and scores"
+    };
+    (reached < needed).then(|| format!("The topic ends at {reached}, {consequence}."))
 }
 
 struct Replay<'a, 'b> {
@@ -163,6 +176,7 @@ impl Replay<'_, '_> {
                     .set_aside(Counter::UndecodableMessages, Rejected { file: None, place, reason })?;
             }
         }
-        Ok(self.aggregator.passed(partition) < Some(self.until))
+        // One step more than is needed, since a gap is known only once there is input after it.
+        Ok(began < Some(self.until))
     }
 }

@@ -17,6 +17,7 @@ enum Outcome {
     Better,
     Level,
     Worse,
+    Mixed,
 }
 
 #[derive(Serialize)]
@@ -60,16 +61,16 @@ fn by_admission(admission: &AdmissionScores) -> Option<Finding> {
     let Comparison { overload, turned_away } = admission.at_equal_overload.first()?;
     let [own, persistence, reservation] =
         [turned_away.forecast, turned_away.persistence, turned_away.reservation]
-            .map(|share| share.map_or("no amount".to_owned(), |share| format!("{:.2}%", 100.0 * share)));
+            .map(|share| share.map_or("out of reach".to_owned(), |share| format!("{:.2}%", 100.0 * share)));
     let text = format!(
-        "To cut overload from {:.2}% of the traffic to {:.2}%, the forecasts turn away {own}, persistence {persistence} \
-         and a static reservation {reservation}. The forecasts do best at {} of the {} overloads compared.",
+        "Turned away to cut overload from {:.2}% of the traffic to {:.2}%: {own} with the forecasts, {persistence} with \
+         persistence, {reservation} with a static reservation. The forecasts do best at {} of {} overloads compared.",
         100.0 * admission.unmanaged_overload,
         100.0 * overload,
         outcomes.iter().filter(|&&outcome| outcome == Outcome::Better).count(),
         outcomes.len(),
     );
-    let outcome = if outcomes.iter().all(|&each| each == outcomes[0]) { outcomes[0] } else { Outcome::Level };
+    let outcome = if outcomes.iter().all(|&each| each == outcomes[0]) { outcomes[0] } else { Outcome::Mixed };
     Some(Finding { subject: "Admission".to_owned(), outcome, text })
 }
 
@@ -80,7 +81,7 @@ pub fn judge(
     against: Option<&Scores>,
 ) -> (String, Vec<Finding>) {
     let (mut findings, mut with_rival) = (Vec::new(), Vec::new());
-    let rival = |subject: &str| format!("{subject}, against the second models");
+    let rival = |subject: &str| format!("{subject}, against the other models");
     for (&task, found) in scores.devices.iter().flatten() {
         let (subject, f1) = (if task == "active" { "Active devices" } else { "Elephants" }, found.pooled.f1);
         let Some(own) = f1.f1 else { continue };

@@ -124,12 +124,14 @@ pub struct Devices {
     pub more: bool,
 }
 
-/// Both values are null in a gap.
+/// The bytes and the threshold are null in a gap.
 #[derive(Serialize, JsonSchema)]
 pub struct PastHour {
     pub hour: Hour,
     pub bytes: Option<u64>,
     pub threshold: Option<u64>,
+    /// The input covers the hour only in part.
+    pub partial: bool,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -63,18 +63,14 @@ pub fn routes(board: Arc<Board>) -> Router {
         .with_state(board)
 }
 
-fn lane<F: Forecast>(follower: &Follower<Latest<F>>, origin: fn(&F) -> Second) -> Lane
+fn lane<F: Forecast>(follower: &Follower<Latest<F>>) -> Lane
 where
     Latest<F>: View,
 {
     let latest = follower.view();
     let (state, newest) =
         split(if follower.is_loaded() { Answer::of(latest.newest(), now()) } else { Answer::Loading });
-    Lane { state, origin: newest.map(|forecast| origin(&forecast)), count: latest.count() }
-}
-
-fn device_lane(board: &Board) -> Lane {
-    lane(&board.client.devices, |forecast| forecast.origin.first_second())
+    Lane { state, origin: newest.map(|forecast| forecast.start()), count: latest.count() }
 }
 
 async fn status(extract::State(board): Shared) -> Json<Status> {
@@ -88,8 +84,8 @@ async fn status(extract::State(board): Shared) -> Json<Status> {
         now: now(),
         connection,
         problem: health.problem,
-        devices: device_lane(&board),
-        rates: lane(&board.client.streams, |forecast| forecast.origin),
+        devices: lane(&board.client.devices),
+        rates: lane(&board.client.streams),
         threshold: board.thresholds.view().0.values().next_back().cloned(),
         gaps: board.gaps.view().0.iter().cloned().collect(),
         records: tally.get(Counter::Records),
@@ -163,11 +159,12 @@ fn device_history(board: &Board, device: &str, is_tracked: bool) -> Vec<PastHour
     let is_known = board.volumes.is_loaded() && (is_tracked || bytes.is_some());
     let ends = thresholds.0.keys().next().zip(thresholds.0.keys().next_back()).filter(|_| is_known);
     let past = |hour| {
-        let threshold = thresholds.0.get(&hour).map(|threshold| threshold.bytes);
+        let threshold = thresholds.0.get(&hour).filter(|threshold| threshold.observed > 0.0);
         PastHour {
             hour,
-            bytes: threshold.and(Some(bytes.as_ref().map_or(0, |bytes| bytes(hour)))),
-            threshold,
+            bytes: threshold.map(|_| bytes.as_ref().map_or(0, |bytes| bytes(hour))),
+            threshold: threshold.map(|threshold| threshold.bytes),
+            partial: threshold.is_some_and(|threshold| threshold.observed < 1.0),
         }
     };
     ends.into_iter().flat_map(|(first, last)| first.0..=last.0).map(Hour).map(past).collect()
@@ -176,7 +173,8 @@ fn device_history(board: &Board, device: &str, is_tracked: bool) -> Vec<PastHour
 /// It goes through all devices, so it leaves the server's thread to the look-ups.
 async fn elephants(extract::State(board): Shared) -> Result<Json<Elephants>, BadRequest> {
     let find = move || {
-        let (state, hour, latest) = (device_lane(&board).state, now().hour(), board.client.devices.view());
+        let (state, hour, latest) =
+            (lane(&board.client.devices).state, now().hour(), board.client.devices.view());
         let coming = |forecast: &Arc<DeviceForecast>| {
             let steps = forecast.steps.iter().skip((hour - forecast.origin).max(0) as usize);
             let bytes =

@@ -203,7 +203,7 @@ impl Process {
         let log = self.log();
         let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0;
         let (mut stream, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n")
+        write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n")
             .and_then(|()| stream.read_to_string(&mut answer))
             .unwrap();
         (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())

@@ -1,0 +1,70 @@
+"""A device look-up through `serve`, beside the same server's answer to a probe."""
+
+import http.client
+import json
+import random
+import time
+from datetime import UTC, datetime, timedelta
+from ipaddress import IPv4Address
+
+import numpy as np
+from confluent_kafka import Producer
+
+from .bench import Bench, spread, table, wait_until
+
+
+def publish(bench: Bench, prefix: str, devices: list[str]) -> None:
+    """A synthetic forecast and a volume for each device. Its bytes are its place in the list."""
+    now = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
+    last, origin, end = (f"{now + timedelta(hours=ahead):%Y-%m-%dT%H:%M:%SZ}" for ahead in (-1, 0, 6))
+    forecasts, volumes = (f"{prefix}.{name}.v1" for name in ("device-forecasts", "volumes"))
+    bench.create(forecasts, 4)
+    bench.create(volumes, 4)
+    producer = Producer({"bootstrap.servers": bench.brokers, "queue.buffering.max.messages": 0})
+    for place, device in enumerate(devices):
+        step = {"p_active": 0.9, "p_elephant": 0.1, "active": True, "elephant": place % 10 == 0}
+        steps = [{"step": n, **step, "bytes_p50": place, "bytes_p90": place} for n in range(1, 7)]
+        forecast = {
+            "origin": origin,
+            "device": device,
+            "model": "synthetic",
+            "valid_until": end,
+            "steps": steps,
+        }
+        volume = {"hour": last, "device": device, "bytes": place, "bytes_at_close": place, "as_of": origin}
+        producer.produce(forecasts, json.dumps(forecast), device)
+        producer.produce(volumes, json.dumps(volume | {"elephant": False, "partial": False}), device)
+    producer.flush()
+
+
+def run(bench: Bench) -> None:
+    count, requests = (1_000, 100) if bench.short else (100_000, 20_000)
+    devices, prefix = [str(IPv4Address("10.0.0.0") + place) for place in range(count)], bench.prefix()
+    publish(bench, prefix, devices)
+    serve = bench.flowseer("serve --listen 127.0.0.1:0", kafka__prefix=prefix)
+    connection = http.client.HTTPConnection(serve.wait_for(r"dashboard is at http://(\S+)/")[1])
+
+    def get(path: str) -> tuple[float, bytes]:
+        started = time.perf_counter()
+        connection.request("GET", path)
+        body = connection.getresponse().read()
+        return 1e3 * (time.perf_counter() - started), body
+
+    wait_until("all is read", lambda: get("/readyz")[1] == b"ok\n")
+    chance = random.Random(1)
+    milliseconds = np.zeros((2, bench.runs, requests))
+    for repeat, request in np.ndindex(bench.runs, requests):
+        place = chance.randrange(count)
+        milliseconds[0, repeat, request], body = get(f"/api/v1/devices/{devices[place]}")
+        milliseconds[1, repeat, request], _ = get("/healthz")
+        answer = json.loads(body)
+        assert (answer["state"], answer["forecast"]["steps"][0]["bytes_p50"]) == ("fresh", place), answer
+
+    table(
+        ["Request", "Median, ms", "p99, ms"],
+        *(
+            [name, *(spread(np.percentile(times, rank, axis=1).tolist()) for rank in (50, 99))]
+            for name, times in zip([f"One of {count:,} devices", "/healthz"], milliseconds, strict=True)
+        ),
+    )
+    print(f"\nPeak memory of serve: {serve.peak_megabytes():.0f} MB")
