@@ -1,22 +1,41 @@
 """Runs the benchmarks that are named, or all, and prints their results as Markdown."""
 
 import argparse
+import signal
+import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
-from . import lookup
 from .bench import Bench
 
-BENCHMARKS = {"lookup": lookup}
+BENCHMARKS = [
+    "throughput",
+    "scaling",
+    "latency",
+    "goflow2",
+    "close",
+    "pcap",
+    "collect",
+    "backtests",
+    "cuda",
+    "lookup",
+]
+
+
+def load(name: str) -> ModuleType:
+    return import_module(f".{name}", __package__)
+
+
+class Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        listing = (f"{name:12}{(load(name).__doc__ or '').splitlines()[0]}\n" for name in BENCHMARKS)
+        return f"{super().format_help()}\n{''.join(listing)}"
 
 
 def main() -> None:
-    listing = "\n".join(
-        f"{name:12}{(module.__doc__ or '').splitlines()[0]}" for name, module in BENCHMARKS.items()
-    )
-    parser = argparse.ArgumentParser(
-        "./just bench", description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = Parser("./just bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--runs", type=int, default=3, help="how often each is repeated")
     parser.add_argument(
@@ -25,10 +44,12 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
+    # Unwinding is what kills the processes under test, which no terminal's signal reaches.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     for name in args.names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as folder, Bench(Path(folder), args.runs, args.short) as bench:
             print(f"\n## {name}\n", flush=True)
-            BENCHMARKS[name].run(bench)
+            load(name).run(bench)
 
 
 main()

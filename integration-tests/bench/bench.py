@@ -2,18 +2,22 @@
 
 import os
 import re
+import resource
+import signal
 import statistics
 import subprocess
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 T = TypeVar("T")
+TICKS = os.sysconf("SC_CLK_TCK")
 
 
 def wait_until(what: str, find: Callable[[], T | None], seconds: float = 600) -> T:
@@ -35,23 +39,107 @@ def table(*rows: Sequence[str]) -> None:
         print(f"| {' | '.join(row)} |", flush=True)
 
 
+class Cpu(NamedTuple):
+    """Seconds, of all threads."""
+
+    user: float
+    system: float
+
+    @property
+    def total(self) -> float:
+        return self.user + self.system
+
+
+class Usage(NamedTuple):
+    cpu: Cpu
+    wall: float
+    peak_megabytes: float
+
+
+def stat(pid: int) -> list[str]:
+    """The fields of proc_pid_stat(5) after the name: index 0 is its field 3."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def group_cpu(leader: int) -> Cpu:
+    """What a process group has used so far, with the children that its members have waited for."""
+    user = system = 0
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            fields = stat(int(entry.name))
+            if int(fields[2]) == leader:
+                user += int(fields[11]) + int(fields[13])
+                system += int(fields[12]) + int(fields[14])
+    return Cpu(user / TICKS, system / TICKS)
+
+
 class Process:
+    """A command in a process group of its own, so that its children are measured and killed with it."""
+
     def __init__(self, command: Sequence[str | Path], environment: dict[str, str], log: Path) -> None:
-        self.log = log
+        self.log, self.started = log, time.monotonic()
         with log.open("wb") as file:
-            self.child = subprocess.Popen(command, env=environment, cwd=log.parent, stdout=file, stderr=file)
+            self.child = subprocess.Popen(
+                command, env=environment, cwd=log.parent, stdout=file, stderr=file, start_new_session=True
+            )
+
+    def ended(self) -> bool:
+        """Leaves the process to `wait`, which alone can learn what it used."""
+        if self.child.returncode is not None:
+            return True
+        return os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def check_running(self) -> None:
+        if self.ended():
+            raise RuntimeError(self.log.read_text())
 
     def wait_for(self, pattern: str) -> re.Match[str]:
         def find() -> re.Match[str] | None:
-            ended, found = self.child.poll() is not None, re.search(pattern, self.log.read_text())
+            ended, found = self.ended(), re.search(pattern, self.log.read_text())
             if ended and not found:
                 raise RuntimeError(self.log.read_text())
             return found
 
         return wait_until(f"the log says {pattern!r}", find)
 
+    def cpu(self) -> Cpu:
+        return group_cpu(self.child.pid)
+
     def peak_megabytes(self) -> float:
         return int(Path(f"/proc/{self.child.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+    def usage(self) -> Usage:
+        """Of a process that still runs."""
+        return Usage(self.cpu(), time.monotonic() - self.started, self.peak_megabytes())
+
+    def wait(self, check: bool = True) -> Usage:
+        """Waits for the end, which with `check` must be a success."""
+        seen = 0.0
+
+        def watch() -> bool:
+            nonlocal seen
+            with suppress(IndexError, ProcessLookupError):
+                seen = self.peak_megabytes()
+            return self.ended()
+
+        wait_until("the process has ended", watch, seconds=3600)
+        wall = time.monotonic() - self.started
+        _, status, used = os.wait4(self.child.pid, 0)
+        self.child.returncode = os.waitstatus_to_exitcode(status)
+        if check and self.child.returncode:
+            raise RuntimeError(f"exit status {self.child.returncode}: {self.log.read_text()}")
+        # A child's ru_maxrss starts at its parent's peak, so it says nothing unless it is above ours.
+        own = used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return Usage(Cpu(used.ru_utime, used.ru_stime), wall, used.ru_maxrss / 1024 if own else seen)
+
+    def stop(self, check: bool = True) -> Usage:
+        os.killpg(self.child.pid, signal.SIGTERM)
+        return self.wait(check)
+
+    def kill(self) -> None:
+        if self.child.returncode is None:
+            os.killpg(self.child.pid, signal.SIGKILL)
+            self.child.wait()
 
 
 class Bench:
@@ -67,14 +155,25 @@ class Bench:
 
     def __exit__(self, *_: object) -> None:
         for process in self.processes:
-            process.child.kill()
-            process.child.wait()
+            process.kill()
+
+    def broker_cpu(self) -> Cpu:
+        return group_cpu(int(os.environ["KAFKA_PID"]))
 
     def prefix(self) -> str:
         return f"bench-{uuid.uuid4().hex[:8]}"
 
     def create(self, topic: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+
+    def topics(self, prefix: str) -> list[str]:
+        return sorted(topic for topic in self.admin.list_topics().topics if topic.startswith(prefix))
+
+    def delete(self, prefix: str) -> None:
+        """Deletes every topic whose name starts so."""
+        if topics := self.topics(prefix):
+            for deletion in self.admin.delete_topics(topics).values():
+                deletion.result()
 
     def spawn(self, *command: str | Path, **environment: str) -> Process:
         log = self.folder / f"process-{len(self.processes)}.log"
