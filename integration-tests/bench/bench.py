@@ -49,6 +49,9 @@ class Cpu(NamedTuple):
     def total(self) -> float:
         return self.user + self.system
 
+    def since(self, before: "Cpu") -> "Cpu":
+        return Cpu(self.user - before.user, self.system - before.system)
+
 
 class Usage(NamedTuple):
     cpu: Cpu
@@ -80,8 +83,19 @@ class Process:
         self.log, self.started = log, time.monotonic()
         with log.open("wb") as file:
             self.child = subprocess.Popen(
-                command, env=environment, cwd=log.parent, stdout=file, stderr=file, start_new_session=True
+                command,
+                env=environment,
+                cwd=log.parent,
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
             )
+
+    def tell(self, line: str) -> None:
+        assert self.child.stdin
+        self.child.stdin.write(f"{line}\n".encode())
+        self.child.stdin.flush()
 
     def ended(self) -> bool:
         """Leaves the process to `wait`, which alone can learn what it used."""
