@@ -1,0 +1,96 @@
+"""Backtests of synthetic tables with the models on the CPU, on CUDA, and where `auto` puts them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from .backtests import COSTS, assert_close, costs
+from .bench import Bench, Process, Usage, table
+
+START = pd.Timestamp("2024-01-01T00:00:00Z")
+KEYS = ["origin", "device", "stream", "step"]
+
+
+def volumes(devices: int, hours: int) -> pd.DataFrame:
+    """Heavy-tailed devices, of which a quarter are silent in any hour."""
+    chance = np.random.default_rng(1)
+    hour, device = np.nonzero(chance.random((hours, devices)) < 0.75)
+    sizes = chance.lognormal(11, 3, devices)[device] * chance.lognormal(0, 1, len(device))
+    names = np.array([f"device-{number}" for number in range(devices)])
+    time = START + pd.to_timedelta(hour, "h")
+    return pd.DataFrame({"time": time, "device": names[device], "bytes": sizes.astype(np.int64) + 1})
+
+
+def rates(seconds: int) -> pd.DataFrame:
+    """A daily wave, with a flush every five seconds."""
+    second = np.arange(seconds)
+    mean = 1_000 + 500 * np.sin(2 * np.pi * second / 86_400) + 800 * (second % 5 == 0)
+    flows = np.random.default_rng(1).poisson(mean)
+    return pd.DataFrame({"time": START + pd.to_timedelta(second, "s"), "flows": flows})
+
+
+def backtest(bench: Bench, lane: str, provider: str) -> Process:
+    return bench.flowseer(f"backtest {lane}.parquet --out {lane}-{provider}", inference__provider=provider)
+
+
+def why_not_cuda(bench: Bench) -> str | None:
+    rates(600).to_parquet(bench.folder / "trial.parquet")
+    trial = backtest(bench, "trial", "cuda")
+    trial.wait(check=False)
+    if trial.child.returncode == 0:
+        return None
+    refusal = re.search(r'`inference.provider` is "cuda", but (.+)', trial.log.read_text())
+    assert refusal, trial.log.read_text()
+    return refusal[1]
+
+
+def read_forecasts(results: Path, lane: str) -> pd.DataFrame:
+    forecasts = pd.read_parquet(results / f"{lane}-forecasts.parquet")
+    return forecasts.sort_values([key for key in KEYS if key in forecasts], ignore_index=True)
+
+
+def compare(found: pd.DataFrame, expected: pd.DataFrame, source: pd.DataFrame) -> None:
+    keys = [key for key in KEYS if key in expected]
+    assert found[keys].equals(expected[keys]), "they forecast different things"
+    if "device" in source:
+        largest = expected["device"].map(source.groupby("device")["bytes"].max()).to_numpy()
+    else:
+        largest = np.array(source["flows"].max())
+    # This leaves out the yes-or-no columns, which the smallest difference flips at a cut-off.
+    for column in expected.drop(columns=keys).select_dtypes("number"):
+        assert_close(str(column), found[column].to_numpy(), expected[column].to_numpy(), largest)
+
+
+def measure(
+    bench: Bench, name: str, lane: str, source: pd.DataFrame, providers: list[str]
+) -> list[list[str]]:
+    source.to_parquet(bench.folder / f"{lane}.parquet")
+    usages: dict[str, list[Usage]] = {provider: [] for provider in providers}
+    places: dict[str, set[str]] = {provider: set() for provider in providers}
+    for _ in range(1 if bench.short else bench.runs):
+        for provider in providers:
+            process = backtest(bench, lane, provider)
+            usages[provider].append(process.wait())
+            places[provider].update(re.findall(r"model \S+ runs on provider (\w+)", process.log.read_text()))
+
+    on_cpu = read_forecasts(bench.folder / f"{lane}-cpu", lane)
+    for provider, ran_on in places.items():
+        assert ran_on and (provider == "auto" or ran_on == {provider}), f"{provider} ran on {ran_on}"
+        if provider != "cpu":
+            compare(read_forecasts(bench.folder / f"{lane}-{provider}", lane), on_cpu, source)
+    return [[name, each, ", ".join(sorted(places[each])), *costs(usages[each])] for each in providers]
+
+
+def run(bench: Bench) -> None:
+    devices, hours, rate_hours = (1_000, 2, 1) if bench.short else (200_000, 4, 24)
+    providers = ["cpu", "cuda", "auto"]
+    if cause := why_not_cuda(bench):
+        print(f"**CUDA was not run**: {cause}.\n")
+        providers.remove("cuda")
+    table(
+        ["Input", "inference.provider", "The model ran on", *COSTS],
+        *measure(bench, f"{devices:,} devices, {hours} h", "device", volumes(devices, hours), providers),
+        *measure(bench, f"One stream, {rate_hours} h", "rate", rates(3_600 * rate_hours), providers),
+    )
