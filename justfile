@@ -33,7 +33,7 @@ acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") b
     "{{ python }}" -m pytest -q -s -m long training/tests
 
 # Measure speed beside peers; `./just bench --help` lists the benchmarks
-bench *arguments: (setup "build checkout kafka onnxruntime programs python") (build "--release")
+bench *arguments: (setup "build checkout kafka onnxruntime programs python streams") (build "--release")
     cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench "$@"
 
 # Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails

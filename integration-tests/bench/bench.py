@@ -122,6 +122,9 @@ class Process:
     def peak_megabytes(self) -> float:
         return int(Path(f"/proc/{self.child.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
+    def forget_peak(self) -> None:
+        Path(f"/proc/{self.child.pid}/clear_refs").write_text("5")
+
     def usage(self) -> Usage:
         """Of a process that still runs."""
         return Usage(self.cpu(), time.monotonic() - self.started, self.peak_megabytes())
@@ -179,6 +182,7 @@ class Bench:
 
     def create(self, topic: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+        wait_until(f"the broker lists {topic}", lambda: topic in self.topics(topic))
 
     def topics(self, prefix: str) -> list[str]:
         return sorted(topic for topic in self.admin.list_topics().topics if topic.startswith(prefix))
