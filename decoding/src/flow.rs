@@ -15,8 +15,9 @@ pub enum Direction {
 
 impl Direction {
     /// As IPFIX numbers them.
+    #[inline]
     pub fn from_number(number: u64) -> Option<Self> {
-        [Self::Ingress, Self::Egress].get(usize::try_from(number).ok()?).copied()
+        (number < 2).then_some(if number == 0 { Self::Ingress } else { Self::Egress })
     }
 }
 

@@ -47,7 +47,9 @@ impl<'a> IpPacket<'a> {
                 let address = |octets| Address::v4(u32::from_be_bytes(octets));
                 (address(ip.header().source()), address(ip.header().destination()))
             }
-            LaxNetSlice::Ipv6(ip) => (Address(ip.header().source()), Address(ip.header().destination())),
+            LaxNetSlice::Ipv6(ip) => {
+                (Address::from(ip.header().source()), Address::from(ip.header().destination()))
+            }
             LaxNetSlice::Arp(_) => return None,
         };
         Some(Self { source, destination, payload: net.ip_payload_ref()?.clone(), net })

@@ -42,6 +42,7 @@ plugin_pipe_size: 102400000
 NFACCTD_PRODUCER = """\
 global, enable.idempotence, true
 global, compression.codec, lz4
+global, linger.ms, 20
 global, queue.buffering.max.kbytes, 262144
 global, queue.buffering.max.messages, 524288
 global, delivery.report.only.error, true

@@ -59,10 +59,25 @@ impl Networks {
         Self { v4: ranges(true), v6: ranges(false) }
     }
 
+    /// The first range that does not end before the address.
+    #[inline]
+    fn range_from(&self, address: Address) -> Option<(u128, u128)> {
+        let ranges = if address.is_v4() { &self.v4 } else { &self.v6 };
+        ranges.get(ranges.partition_point(|&(_, last)| last < address.bits())).copied()
+    }
+
     #[inline]
     pub fn contains(&self, address: Address) -> bool {
-        let (ranges, bits) = (if address.is_v4() { &self.v4 } else { &self.v6 }, address.bits());
-        ranges.get(ranges.partition_point(|&(_, last)| last < bits)).is_some_and(|&(first, _)| first <= bits)
+        self.range_from(address).is_some_and(|(first, _)| first <= address.bits())
+    }
+
+    /// Whether all of an IPv4 /16 is inside, or all outside. None if it is divided.
+    fn holds_block(&self, block: u32) -> Option<bool> {
+        let (start, end) = (Address::v4(block << 16), Address::v4(block << 16 | 0xffff).bits());
+        match self.range_from(start) {
+            Some((first, last)) if first <= end => (first <= start.bits() && last >= end).then_some(true),
+            _ => Some(false),
+        }
     }
 }
 
@@ -70,6 +85,8 @@ impl Networks {
 #[derive(Clone, Debug)]
 pub(crate) struct DeviceMap {
     networks: Networks,
+    /// Answers for most IPv4 addresses with one load.
+    blocks: Vec<Option<bool>>,
     ipv4_prefix: u8,
     ipv6_prefix: u8,
 }
@@ -77,15 +94,29 @@ pub(crate) struct DeviceMap {
 impl DeviceMap {
     pub fn new(settings: &DeviceSettings) -> Self {
         let DeviceSettings { ipv4_prefix, ipv6_prefix, .. } = *settings;
-        Self { networks: Networks::new(&settings.networks), ipv4_prefix, ipv6_prefix }
+        let networks = Networks::new(&settings.networks);
+        Self {
+            blocks: (0..1 << 16).map(|block| networks.holds_block(block)).collect(),
+            networks,
+            ipv4_prefix,
+            ipv6_prefix,
+        }
     }
 
     #[inline]
-    pub fn key(&self, address: Address) -> Option<Address> {
-        let host_bits = if address.is_v4() { 32 - self.ipv4_prefix } else { 128 - self.ipv6_prefix };
-        self.networks
-            .contains(address)
-            .then(|| Address((address.bits() >> host_bits << host_bits).to_be_bytes()))
+    pub fn is_device(&self, address: Address) -> bool {
+        let known = if address.is_v4() { self.blocks[(address.bits() as u32 >> 16) as usize] } else { None };
+        known.unwrap_or_else(|| self.networks.contains(address))
+    }
+
+    /// Of the device that `address` belongs to.
+    #[inline]
+    pub fn key(&self, address: Address) -> Address {
+        if address.is_v4() {
+            Address::v4(address.bits() as u32 & u32::MAX << (32 - self.ipv4_prefix))
+        } else {
+            Address::from_bits(address.bits() & u128::MAX << (128 - self.ipv6_prefix))
+        }
     }
 
     pub fn device(&self, key: Address) -> Device {
@@ -103,7 +134,8 @@ mod tests {
 
     fn name(settings: &DeviceSettings, address: &str) -> Option<String> {
         let map = DeviceMap::new(settings);
-        map.key(address.parse::<IpAddr>().unwrap().into()).map(|key| map.device(key).to_string())
+        let address = address.parse::<IpAddr>().unwrap().into();
+        map.is_device(address).then(|| map.device(map.key(address)).to_string())
     }
 
     #[test]
@@ -122,6 +154,12 @@ mod tests {
         let grouped = DeviceSettings { ipv4_prefix: 24, ipv6_prefix: 64, ..DeviceSettings::default() };
         assert_eq!(name(&grouped, "10.1.2.3").as_deref(), Some("10.1.2.0/24"));
         assert_eq!(name(&grouped, "fd00:1::9").as_deref(), Some("fd00:1::/64"));
+        let small =
+            DeviceSettings { networks: vec!["10.1.2.0/24".parse().unwrap()], ..DeviceSettings::default() };
+        assert_eq!(
+            ["10.1.1.255", "10.1.2.0", "10.1.3.0"].map(|ip| name(&small, ip).is_some()),
+            [false, true, false]
+        );
         let all_v6 = DeviceSettings { networks: vec!["::/0".parse().unwrap()], ..grouped };
         assert_eq!(name(&all_v6, "10.1.2.3"), None);
     }

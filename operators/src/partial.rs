@@ -22,15 +22,15 @@ pub struct Report {
     pub evidence: Evidence,
 }
 
+/// What one exporter has reported for one hour.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeviceSum {
-    /// The hour at whose close the sum applies. It is later than `hour` for a revision.
+pub struct DeviceSums {
+    /// The hour at whose close they apply. It is later than `hour` for a revision.
     pub close: Hour,
     pub hour: Hour,
-    /// None only tells that the hour had records.
-    pub device: Option<Device>,
     pub exporter: Address,
-    pub share: Share,
+    /// With none, this only tells that the hour had records.
+    pub shares: Vec<(Device, Share)>,
 }
 
 /// What one exporter has reported of one device.

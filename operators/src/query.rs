@@ -14,11 +14,11 @@ use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use tokio::runtime::{Builder, Runtime};
 
-/// The table that a query reads: whatever batch was last put in.
+/// The table that a query reads: whatever batches were last put in.
 #[derive(Debug)]
 struct Input {
     schema: SchemaRef,
-    batch: Mutex<Option<RecordBatch>>,
+    batches: Mutex<Vec<RecordBatch>>,
 }
 
 impl PartitionStream for Input {
@@ -27,8 +27,11 @@ impl PartitionStream for Input {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batch = self.batch.lock().unwrap_or_else(PoisonError::into_inner).take();
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batch.map(Ok))))
+        let batches = std::mem::take(&mut *self.batches.lock().unwrap_or_else(PoisonError::into_inner));
+        Box::pin(RecordBatchStreamAdapter::new(
+            self.schema.clone(),
+            futures::stream::iter(batches.into_iter().map(Ok)),
+        ))
     }
 }
 
@@ -53,15 +56,15 @@ impl Query {
         // One partition gives single-pass aggregates, and leaves the choice of threads to the driver.
         let config = SessionConfig::new().with_target_partitions(1).with_batch_size(1 << 16);
         let context = SessionContext::new_with_config(config);
-        let input = Arc::new(Input { schema: schema.clone(), batch: Mutex::default() });
+        let input = Arc::new(Input { schema: schema.clone(), batches: Mutex::default() });
         context.register_table(table, Arc::new(StreamingTable::try_new(schema, vec![input.clone()])?))?;
         let runtime = Builder::new_current_thread().build()?;
         let plan = runtime.block_on(async { build(&context).await?.create_physical_plan().await })?;
         Ok(Self { input, plan, task: context.task_ctx(), runtime })
     }
 
-    pub fn run(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>> {
-        *self.input.batch.lock().unwrap_or_else(PoisonError::into_inner) = Some(batch);
+    pub fn run(&mut self, batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
+        *self.input.batches.lock().unwrap_or_else(PoisonError::into_inner) = batches;
         // A fresh copy also has fresh metrics, which would otherwise pile up.
         let plan = reset_plan_states(self.plan.clone())?;
         self.runtime.block_on(collect(plan, self.task.clone()))

@@ -26,6 +26,9 @@ use tracing_subscriber::EnvFilter;
 
 use crate::config::{Config, LogFormat};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Forecasts device activity, elephants and flow rates from NetFlow in Kafka.
 #[derive(Parser)]
 #[command(version)]

@@ -1,20 +1,24 @@
 //! Finds ONNX Runtime and the models: the starters inside the binary, a folder of the user's, or a deployment.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use flowseer_operators::inference::{Model, Placement, Runtime};
+use flowseer_operators::inference::{Model, Processor, Runtime};
 use flowseer_operators::rates::RateModels;
 use flowseer_operators::settings::Settings;
 use flowseer_schemas::contract::Task;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use crate::config::InferenceConfig;
+use crate::config::{InferenceConfig, Provider};
 use crate::service::metrics::METRICS;
 
 /// Of one lane's models together. They are held in memory and in the lane's state.
 pub const MAX_BYTES: usize = 256 << 20;
+
+const DEFAULT_THREADS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 /// One lane's model files, by name.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +66,7 @@ impl Files {
 
 pub struct Models {
     runtime: Runtime,
+    provider: Provider,
     folder: Option<PathBuf>,
 }
 
@@ -71,10 +76,11 @@ impl Models {
             std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
         let library =
             config.library.clone().or(from_environment).unwrap_or_else(|| "libonnxruntime.so".into());
-        let runtime = Runtime::load(&library, config.provider).map_err(|error| {
+        let threads = config.threads.unwrap_or(std::thread::available_parallelism()?.min(DEFAULT_THREADS));
+        let runtime = Runtime::load(&library, threads).map_err(|error| {
             anyhow!("{error}. Point the setting `inference.library`, or ORT_DYLIB_PATH, at the libonnxruntime.so inside the `onnxruntime` wheel")
         })?;
-        Ok(Self { runtime, folder: config.models.clone() })
+        Ok(Self { runtime, provider: config.provider, folder: config.models.clone() })
     }
 
     /// `folder` takes the place of the setting `inference.models`.
@@ -107,9 +113,36 @@ impl Models {
         Ok(models)
     }
 
+    /// Loads a model on the processor that the settings ask for, or on the one where it is faster.
+    fn place(&self, onnx: &[u8], task: Task, file: &str) -> Result<Model> {
+        // The CPU goes first, so that a bad file is not blamed on the GPU.
+        let mut on_cpu = Model::load(&self.runtime, Processor::Cpu, onnx, task, file)?;
+        let on_cuda = || Model::load(&self.runtime, Processor::Cuda, onnx, task, file);
+        let (model, why) = match (self.provider, task) {
+            (Provider::Cpu, _) => (on_cpu, String::new()),
+            (Provider::Cuda, _) => (on_cuda().context("`inference.provider` is \"cuda\"")?, String::new()),
+            (Provider::Auto, Task::Rates) => {
+                (on_cpu, ": one forecast a second is too little work for a GPU".to_owned())
+            }
+            (Provider::Auto, Task::Devices) => {
+                match on_cuda().and_then(|mut model| Ok((time(&mut model)?, model))) {
+                    Ok((cuda, on_cuda)) => {
+                        let cpu = time(&mut on_cpu)?;
+                        let why = format!(": a trial took {cpu:.0?} on the CPU and {cuda:.0?} with CUDA");
+                        (if cuda < cpu { on_cuda } else { on_cpu }, why)
+                    }
+                    Err(flowseer_operators::Error::Model { problem, .. }) => (on_cpu, format!(": {problem}")),
+                    Err(other) => return Err(other.into()),
+                }
+            }
+        };
+        info!("model {} runs on provider {}{why}", model.name, model.processor.name());
+        Ok(model)
+    }
+
     fn load(&self, files: &Files, task: Task) -> Result<Vec<Model>> {
         let load = |(name, onnx): &(String, Vec<u8>)| {
-            let mut model = Model::load(&self.runtime, onnx, task, name)?;
+            let mut model = self.place(onnx, task, name)?;
             let seconds = METRICS.inference_seconds.with_label_values(&[task.name()]);
             model.stopwatch = Some(Box::new(move || Box::new(seconds.start_timer())));
             Ok(model)
@@ -118,20 +151,18 @@ impl Models {
     }
 }
 
-/// Tells the log and the metrics that these are in use.
+/// Of one of a GPU's batches. The first run allocates, so the second counts.
+fn time(model: &mut Model) -> flowseer_operators::Result<Duration> {
+    model.rehearse(Processor::Cuda.devices_per_batch())?;
+    let started = Instant::now();
+    model.rehearse(Processor::Cuda.devices_per_batch()).map(|()| started.elapsed())
+}
+
+/// Tells the metrics that these are in use.
 pub fn announce(task: Task, models: &[Model]) {
-    let provider = |model: &Model| if model.placement == Placement::Cuda { "cuda" } else { "cpu" };
-    for model in models {
-        match &model.placement {
-            Placement::Cpu { cuda_failure: Some(cause) } => {
-                info!("model {} runs on provider cpu: {cause}", model.name)
-            }
-            _ => info!("model {} runs on provider {}", model.name, provider(model)),
-        }
-    }
     METRICS.models_in_use(
         task.name(),
-        models.iter().map(|model| (model.name.to_string(), provider(model))).collect(),
+        models.iter().map(|model| (model.name.to_string(), model.processor.name())).collect(),
     );
 }
 

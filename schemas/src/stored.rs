@@ -13,6 +13,8 @@ pub struct Error(String);
 pub type Result<T> = std::result::Result<T, Error>;
 
 const VERSION: u8 = 1;
+/// In a topic, an entry is cut into messages of this size, keyed `NAME#0`, `NAME#1` and so on.
+pub const CHUNK_BYTES: usize = 512 * 1024;
 
 /// An operator's whole state, as named entries.
 pub type State = BTreeMap<String, Vec<u8>>;

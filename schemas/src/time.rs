@@ -29,6 +29,7 @@ macro_rules! time_unit {
 
         impl Add<i64> for $name {
             type Output = Self;
+            #[inline]
             fn add(self, units: i64) -> Self {
                 Self(self.0.saturating_add(units))
             }
@@ -36,6 +37,7 @@ macro_rules! time_unit {
 
         impl Sub<i64> for $name {
             type Output = Self;
+            #[inline]
             fn sub(self, units: i64) -> Self {
                 Self(self.0.saturating_sub(units))
             }
@@ -43,6 +45,7 @@ macro_rules! time_unit {
 
         impl Sub for $name {
             type Output = i64;
+            #[inline]
             fn sub(self, earlier: Self) -> i64 {
                 self.0.saturating_sub(earlier.0)
             }
@@ -113,20 +116,24 @@ time_unit!(
 );
 
 impl Millis {
+    #[inline]
     pub fn second(self) -> Second {
         Second(self.0.div_euclid(Second::MILLIS))
     }
 
+    #[inline]
     pub fn hour(self) -> Hour {
         Hour(self.0.div_euclid(Hour::MILLIS))
     }
 }
 
 impl Second {
+    #[inline]
     pub fn start(self) -> Millis {
         Millis(self.0.saturating_mul(Self::MILLIS))
     }
 
+    #[inline]
     pub fn hour(self) -> Hour {
         Hour(self.0.div_euclid(Hour::SECONDS))
     }
@@ -140,6 +147,7 @@ impl Second {
 impl Hour {
     pub const SECONDS: i64 = 3_600;
 
+    #[inline]
     pub fn start(self) -> Millis {
         Millis(self.0.saturating_mul(Self::MILLIS))
     }
@@ -149,6 +157,7 @@ impl Hour {
         self.0.rem_euclid(24) as usize
     }
 
+    #[inline]
     pub fn first_second(self) -> Second {
         Second(self.0.saturating_mul(Self::SECONDS))
     }

@@ -85,8 +85,8 @@ impl Look {
             }
             text if text.starts_with(b"netflow,") => Self::Foreign("Telegraf's line protocol"),
             text if text.trim_ascii_start().starts_with(b"{") => {
-                let text = String::from_utf8_lossy(text);
-                let known = JSON_KEYS.iter().find(|(key, _)| text.contains(key));
+                let known =
+                    JSON_KEYS.iter().find(|(key, _)| memchr::memmem::find(text, key.as_bytes()).is_some());
                 known.map_or(Self::Foreign("JSON from an unknown producer"), |&(_, look)| look)
             }
             _ => Self::Unknown,
@@ -102,12 +102,15 @@ pub fn json_flows(
     flows: &mut Vec<Flow>,
 ) -> Result<(), Fault> {
     Fault::if_over(payload.len(), MAX_MESSAGE_BYTES, "bytes in a message")?;
+    let read = |fields: &Fields<'_>| fields.flow(calendar, Some(written)).map_err(Unclear::reason);
+    if let Some(fields) = &Fields::from_flat_json(payload) {
+        flows.extend(read(fields).map_err(Fault::Invalid)?);
+        return Ok(());
+    }
     let before = flows.len();
     let outcome =
         serde_json::Deserializer::from_slice(payload).into_iter::<Fields<'_>>().try_for_each(|fields| {
-            flows.extend(
-                fields.map_err(invalid_json)?.flow(calendar, Some(written)).map_err(Unclear::reason)?,
-            );
+            flows.extend(read(&fields.map_err(invalid_json)?)?);
             Ok(())
         });
     outcome.inspect_err(|_| flows.truncate(before)).map_err(Fault::Invalid)

@@ -27,7 +27,7 @@ fn device(flow: &Flow) -> Option<Address> {
     [flow.src_addr, flow.dst_addr]
         .into_iter()
         .flatten()
-        .find(|address| matches!(address.0, [0xfd, ..] | [.., 10, _, _, _]))
+        .find(|address| matches!(address.octets(), [0xfd, ..] | [.., 10, _, _, _]))
 }
 
 fn at(router: u32, flow: &Flow) -> Flow {
@@ -146,8 +146,11 @@ fn neither_partitions_nor_batches_nor_restarts_change_what_is_removed() {
     let [straight, disturbed] = [usize::MAX, 97].map(|batch| {
         let mut pipeline = Pipeline::new(&settings, 3);
         for partition in if batch == 97 { [2, 0, 1] } else { [0, 1, 2] } {
-            let own: Vec<_> =
-                all.iter().filter(|flow| u32::from(flow.exporter.0[15]) == partition + 1).copied().collect();
+            let own: Vec<_> = all
+                .iter()
+                .filter(|flow| u32::from(flow.exporter.octets()[15]) == partition + 1)
+                .copied()
+                .collect();
             for flows in own.chunks(batch) {
                 pipeline.feed(partition, &Message::Flows(flows.to_vec()));
                 pipeline.restart();

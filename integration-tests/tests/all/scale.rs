@@ -21,10 +21,10 @@ use crate::harness::{Sandbox, wait_until};
 use crate::live::start_run;
 use crate::recovery::NOON;
 
-const PEER: Address = Address(0x2001_0db8_0000_0000_0000_0000_0000_0001_u128.to_be_bytes());
+const PEER: Address = Address::from_bits(0x2001_0db8_0000_0000_0000_0000_0000_0001);
 
 fn address(number: u64) -> Address {
-    Address((0xfd00 << 112 | u128::from(number)).to_be_bytes())
+    Address::from((0xfd00 << 112 | u128::from(number)).to_be_bytes())
 }
 
 fn flow(src: Address, dst: Address, time: Second, bytes: u64) -> Flow {

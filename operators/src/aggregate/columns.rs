@@ -1,124 +1,120 @@
-//! Flows that are ready to be counted, gathered column by column.
+//! The columns that a stream's predicate can name. Only those that one does name are filled.
 
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, FixedSizeBinaryArray, PrimitiveArray, RecordBatch, TimestampMillisecondArray, UInt32Array,
+    ArrayRef, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, PrimitiveArray, RecordBatch,
 };
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::datatypes::{ArrowPrimitiveType, UInt8Type, UInt16Type, UInt32Type, UInt64Type};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::{
+    ArrowPrimitiveType, Int64Type, TimestampMillisecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
+};
 use flowseer_decoding::Address;
-use flowseer_schemas::{Millis, Second};
+use flowseer_schemas::Second;
 
+use super::intake::Row;
 use crate::Result;
 
-/// A column whose values may be unknown. An unknown value reads as zero.
-#[derive(Debug, Default)]
-pub struct Column<T> {
-    pub values: Vec<T>,
-    known: Vec<bool>,
+/// Unlike Arrow's builders, it spends nothing on a value that is known.
+#[derive(Default)]
+struct Column<T> {
+    values: Vec<T>,
+    unknown: Vec<usize>,
 }
 
-impl<T: Copy + Default> Column<T> {
+impl<T: Default> Column<T> {
+    #[inline(always)]
     fn push(&mut self, value: Option<T>) {
+        if value.is_none() {
+            self.unknown.push(self.values.len());
+        }
         self.values.push(value.unwrap_or_default());
-        self.known.push(value.is_some());
     }
 
-    pub fn get(&self, row: usize) -> Option<T> {
-        self.known[row].then(|| self.values[row])
-    }
-
-    fn clear(&mut self) {
-        self.values.clear();
-        self.known.clear();
-    }
-
-    fn nulls(&self) -> Option<NullBuffer> {
-        let known = &self.known;
-        known.contains(&false).then(|| BooleanBuffer::collect_bool(known.len(), |row| known[row]).into())
-    }
-
-    fn to_array<A: ArrowPrimitiveType<Native = T>>(&self) -> ArrayRef
-    where
-        T: arrow::datatypes::ArrowNativeType,
-    {
-        Arc::new(PrimitiveArray::<A>::new(self.values.clone().into(), self.nulls()))
+    fn take(&mut self) -> (Vec<T>, Option<NullBuffer>) {
+        let mut known = NullBufferBuilder::new_with_len(self.values.len());
+        self.unknown.drain(..).for_each(|row| known.set_bit(row, false));
+        let room = Vec::with_capacity(self.values.len());
+        (std::mem::replace(&mut self.values, room), known.finish())
     }
 }
 
-fn address_array(addresses: &[Address], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-    let words: Vec<u128> = addresses.iter().map(|address| u128::from_ne_bytes(address.0)).collect();
-    Ok(Arc::new(FixedSizeBinaryArray::try_new(16, Buffer::from_vec(words), nulls)?))
+type Values<T> = (Vec<T>, Option<NullBuffer>);
+
+fn numbers<A: ArrowPrimitiveType>((values, known): Values<A::Native>) -> ArrayRef {
+    Arc::new(PrimitiveArray::<A>::new(values.into(), known))
 }
 
-fn time_array(times: &[Millis]) -> ArrayRef {
-    Arc::new(TimestampMillisecondArray::from_iter_values(times.iter().map(|time| time.0)).with_timezone_utc())
+fn times((values, known): Values<i64>) -> ArrayRef {
+    Arc::new(PrimitiveArray::<TimestampMillisecondType>::new(values.into(), known).with_timezone_utc())
 }
 
-macro_rules! flow_columns {
-    (always: $($plain:ident: $plain_type:ty),*; optional: $($optional:ident: $optional_type:ty),*) => {
-        /// One flow on its way into the columns.
-        pub struct Row {
-            $(pub $plain: $plain_type,)*
-            $(pub $optional: Option<$optional_type>,)*
+fn flags((values, known): Values<bool>) -> ArrayRef {
+    Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(values.len(), |row| values[row]), known))
+}
+
+fn addresses((values, known): Values<Address>) -> ArrayRef {
+    let octets = Vec::from_iter(values.into_iter().map(Address::octets)).into_flattened();
+    Arc::new(FixedSizeBinaryArray::new(16, octets.into(), known))
+}
+
+macro_rules! columns {
+    ($row:ident => $($name:ident: $type:ty, $array:expr, $value:expr;)*) => {
+        pub struct Columns {
+            /// Null for a record that is too late for its second.
+            second: Column<i64>,
+            $($name: Option<Column<$type>>,)*
         }
 
-        /// Clearing keeps the memory, so filling these allocates nothing once they have grown.
-        #[derive(Debug, Default)]
-        pub struct FlowColumns {
-            $(pub $plain: Vec<$plain_type>,)*
-            $(pub $optional: Column<$optional_type>,)*
-        }
-
-        impl FlowColumns {
-            #[inline]
-            pub fn push(&mut self, row: &Row) {
-                $(self.$plain.push(row.$plain);)*
-                $(self.$optional.push(row.$optional);)*
+        impl Columns {
+            pub fn new(is_named: impl Fn(&str) -> bool) -> Self {
+                Self { second: Column::default(), $($name: is_named(stringify!($name)).then(Column::default),)* }
             }
 
-            pub fn clear(&mut self) {
-                $(self.$plain.clear();)*
-                $(self.$optional.clear();)*
+            #[inline(always)]
+            pub fn push(&mut self, $row: &Row, second: Option<Second>) {
+                self.second.push(second.map(|second| second.0));
+                $(if let Some(column) = &mut self.$name {
+                    column.push($value);
+                })*
+            }
+
+            pub fn take(&mut self) -> Result<RecordBatch> {
+                let columns = [
+                    Some(("second", numbers::<Int64Type>(self.second.take()), true)),
+                    $(self.$name.as_mut().map(|column| (stringify!($name), $array(column.take()), true)),)*
+                ];
+                Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().flatten())?)
             }
         }
     };
 }
 
-// `arrival` is the second that the partition was in when the flow came.
-flow_columns! {
-    always: exporter: Address, received: Millis, arrival: Second, start: Millis, end: Millis, flows: u32;
-    optional: src_addr: Address, dst_addr: Address, src_port: u16, dst_port: u16, protocol: u8,
-        bytes: u64, reverse_bytes: u64, packets: u64, sampling_rate: u32, in_if: u32, out_if: u32
+columns! { row =>
+    flows: u32, numbers::<UInt32Type>, Some(row.flows);
+    incoming: bool, flags, Some(row.dst_is_device & !row.src_is_device);
+    outgoing: bool, flags, Some(row.src_is_device & !row.dst_is_device);
+    src_is_device: bool, flags, Some(row.src_is_device);
+    dst_is_device: bool, flags, Some(row.dst_is_device);
+    exporter: Address, addresses, Some(row.exporter);
+    src_addr: Address, addresses, row.src_addr;
+    dst_addr: Address, addresses, row.dst_addr;
+    received: i64, times, Some(row.received.0);
+    start: i64, times, Some(row.start.0);
+    end: i64, times, Some(row.end.0);
+    src_port: u16, numbers::<UInt16Type>, row.src_port;
+    dst_port: u16, numbers::<UInt16Type>, row.dst_port;
+    protocol: u8, numbers::<UInt8Type>, row.protocol;
+    bytes: u64, numbers::<UInt64Type>, row.bytes;
+    reverse_bytes: u64, numbers::<UInt64Type>, row.reverse_bytes;
+    packets: u64, numbers::<UInt64Type>, row.packets;
+    sampling_rate: u32, numbers::<UInt32Type>, row.sampling_rate;
+    in_if: u32, numbers::<UInt32Type>, row.in_if;
+    out_if: u32, numbers::<UInt32Type>, row.out_if;
 }
 
-impl FlowColumns {
+impl Columns {
     pub fn len(&self) -> usize {
-        self.received.len()
-    }
-
-    /// The columns that a stream's predicate can name, followed by `derived`.
-    pub(crate) fn to_batch(&self, derived: Vec<(&'static str, ArrayRef)>) -> Result<RecordBatch> {
-        let stated = [
-            ("exporter", address_array(&self.exporter, None)?),
-            ("received", time_array(&self.received)),
-            ("start", time_array(&self.start)),
-            ("end", time_array(&self.end)),
-            ("src_addr", address_array(&self.src_addr.values, self.src_addr.nulls())?),
-            ("dst_addr", address_array(&self.dst_addr.values, self.dst_addr.nulls())?),
-            ("src_port", self.src_port.to_array::<UInt16Type>()),
-            ("dst_port", self.dst_port.to_array::<UInt16Type>()),
-            ("protocol", self.protocol.to_array::<UInt8Type>()),
-            ("bytes", self.bytes.to_array::<UInt64Type>()),
-            ("reverse_bytes", self.reverse_bytes.to_array::<UInt64Type>()),
-            ("in_if", self.in_if.to_array::<UInt32Type>()),
-            ("out_if", self.out_if.to_array::<UInt32Type>()),
-            ("flows", Arc::new(UInt32Array::from(self.flows.clone()))),
-            ("packets", self.packets.to_array::<UInt64Type>()),
-            ("sampling_rate", self.sampling_rate.to_array::<UInt32Type>()),
-        ];
-        let columns = stated.into_iter().chain(derived).map(|(name, column)| (name, column, true));
-        Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+        self.second.values.len()
     }
 }

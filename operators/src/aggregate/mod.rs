@@ -8,6 +8,7 @@ mod intake;
 mod keys;
 mod progress;
 mod shares;
+mod split;
 mod streams;
 mod totals;
 
@@ -15,29 +16,29 @@ use std::collections::BTreeMap;
 
 use flowseer_decoding::datagram::{Abandoned, Datagram, Decoded, Decoder};
 use flowseer_decoding::message::Format;
-use flowseer_decoding::{Address, Fault, Flow};
+use flowseer_decoding::{Fault, Flow};
 use flowseer_schemas::Second;
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::stored::{self, Changes, State};
 
 use serde::{Deserialize, Serialize};
 
-use self::columns::{Column, FlowColumns};
+use self::columns::Columns;
 use self::intake::Intake;
-use self::keys::Samples;
 pub use self::keys::stable_hash;
 use self::progress::Progress;
-use self::shares::DeviceSummer;
+use self::shares::{DeviceSummer, Shares};
 use self::streams::StreamCounter;
 use self::totals::Totals;
 use crate::Result;
-use crate::device::DeviceMap;
 use crate::exporters::Sightings;
-use crate::partial::{DeviceSum, Report, StreamCounts};
+use crate::partial::{DeviceSums, Report, StreamCounts};
 use crate::settings::{FlowSettings, Settings};
 use crate::tally::Tally;
 
-const BATCH_ROWS: usize = 32_768;
+/// Small enough for the cache, and large enough that starting a query hardly counts.
+const SHARE_BATCH_ROWS: usize = 8_192;
+const COUNT_BATCH_ROWS: usize = 65_536;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Message<'a> {
@@ -50,7 +51,7 @@ pub enum Message<'a> {
 /// What a partition has gathered since it was last drained.
 #[derive(Debug, Default)]
 pub struct Gathered {
-    pub sums: Vec<DeviceSum>,
+    pub sums: Vec<DeviceSums>,
     pub counts: Vec<StreamCounts>,
     pub report: Report,
     pub tally: Tally,
@@ -65,9 +66,10 @@ struct Partition {
     totals: Totals,
     progress: Progress,
     layout: Option<Layout>,
-    samples: Samples,
     decoded: Decoded,
-    flows: FlowColumns,
+    shares: Shares,
+    /// None until it has had a flow.
+    columns: Option<Columns>,
     gathered: Gathered,
 }
 
@@ -78,17 +80,9 @@ struct Layout {
     last: u32,
 }
 
-/// A batch of flows, with what both lanes need to know of each.
-struct Batch<'a> {
-    flows: &'a FlowColumns,
-    src_devices: Vec<Option<Address>>,
-    dst_devices: Vec<Option<Address>>,
-}
-
 /// The rules and plans, which all partitions of a worker share.
 struct Stages {
     intake: Intake,
-    devices: DeviceMap,
     summer: Option<DeviceSummer>,
     counter: Option<StreamCounter>,
 }
@@ -114,7 +108,6 @@ impl Aggregator {
     pub fn new(settings: &Settings, lanes: Lanes) -> Result<Self> {
         let stages = Stages {
             intake: Intake::new(settings),
-            devices: DeviceMap::new(&settings.devices),
             summer: lanes.devices.then(|| DeviceSummer::new(&settings.devices)).transpose()?,
             counter: lanes.rates.then(|| StreamCounter::new(&settings.rates)).transpose()?,
         };
@@ -150,7 +143,7 @@ impl Aggregator {
         }
         if let Some(now) = source.progress.time_to_sweep() {
             source.totals.sweep(now);
-            source.samples.forget_before(now.hour() - 1);
+            source.shares.samples.forget_before(now.hour() - 1);
             source.decoder.sweep(now.start(), &mut source.decoded);
             self.stages.take_decoded(source, now)?;
         }
@@ -268,40 +261,50 @@ impl Stages {
     }
 
     fn take(&mut self, flows: &[Flow], partition: &mut Partition, arrival: Second) -> Result<()> {
+        let Partition { totals, shares, columns, gathered, .. } = partition;
+        let mut counting =
+            self.counter.as_mut().map(|counter| (columns.get_or_insert_with(|| counter.columns()), counter));
         for flows in
-            flows.chunk_by(|a, b| a.exporter == b.exporter).flat_map(|flows| flows.chunks(BATCH_ROWS))
+            flows.chunk_by(|a, b| a.exporter == b.exporter).flat_map(|flows| flows.chunks(SHARE_BATCH_ROWS))
         {
+            self.summer.iter().for_each(|summer| summer.begin(arrival, shares));
             self.intake.admit(
                 flows,
                 arrival,
-                &mut partition.totals,
-                &mut partition.flows,
-                &mut partition.gathered,
+                totals,
+                (&mut gathered.tally, &mut gathered.exporters),
+                |row, tally| {
+                    if let Some(summer) = &self.summer {
+                        summer.add(row, shares, tally);
+                    }
+                    if let Some((columns, counter)) = &mut counting {
+                        counter.add(row, columns);
+                    }
+                },
             );
-            if partition.flows.len() >= BATCH_ROWS {
-                self.run_queries(partition)?;
+            if let Some(summer) = self.summer.as_mut().filter(|_| shares.len() >= SHARE_BATCH_ROWS)
+                && shares.seal()?
+            {
+                summer.sum(shares, &mut gathered.sums)?;
+            }
+            if let Some((columns, counter)) =
+                counting.as_mut().filter(|(columns, _)| columns.len() >= COUNT_BATCH_ROWS)
+            {
+                counter.count(columns, gathered)?;
             }
         }
         Ok(())
     }
 
-    fn run_queries(&mut self, partition: &mut Partition) -> Result<()> {
-        let Partition { flows, samples, gathered, .. } = partition;
-        if flows.len() == 0 {
-            return Ok(());
-        }
-        let devices = |column: &Column<Address>| {
-            (0..flows.len()).map(|row| self.devices.key(column.get(row)?)).collect()
-        };
-        let batch =
-            Batch { flows, src_devices: devices(&flows.src_addr), dst_devices: devices(&flows.dst_addr) };
+    fn run_queries(&mut self, Partition { shares, columns, gathered, .. }: &mut Partition) -> Result<()> {
         if let Some(summer) = &mut self.summer {
-            summer.sum(&batch, &self.devices, samples, gathered)?;
+            summer.sum(shares, &mut gathered.sums)?;
         }
-        if let Some(counter) = &mut self.counter {
-            counter.count(&batch, gathered)?;
+        if let Some((counter, columns)) =
+            self.counter.as_mut().zip(columns.as_mut().filter(|columns| columns.len() > 0))
+        {
+            counter.count(columns, gathered)?;
         }
-        flows.clear();
         Ok(())
     }
 }

@@ -1,10 +1,10 @@
 //! Counts the records of each stream per second. A stream is a SQL predicate, run by DataFusion.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
-use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Int64Type, UInt64Type};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef, UInt64Type};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{ScalarValue, exec_err, plan_err};
 use datafusion::error::DataFusionError;
@@ -14,8 +14,9 @@ use flowseer_decoding::Address;
 use flowseer_schemas::Second;
 use ipnet::IpNet;
 
-use super::columns::FlowColumns;
-use super::{Batch, Gathered};
+use super::Gathered;
+use super::columns::Columns;
+use super::intake::Row;
 use crate::device::Networks;
 use crate::partial::StreamCounts;
 use crate::query::Query;
@@ -25,27 +26,43 @@ use crate::{Error, Result};
 
 pub struct StreamCounter {
     streams: Vec<(Arc<str>, Query)>,
+    /// The columns that the queries read.
+    named: BTreeSet<String>,
     clock: RateClock,
     grace_seconds: i64,
 }
 
 impl StreamCounter {
     pub fn new(settings: &RateSettings) -> Result<Self> {
-        let mut counter =
-            Self { streams: Vec::new(), clock: settings.count_by, grace_seconds: seconds(settings.grace) };
-        let empty = Batch { flows: &FlowColumns::default(), src_devices: vec![], dst_devices: vec![] };
-        let table = counter.table(&empty)?;
-        for (name, predicate) in &settings.streams {
-            let query = plan(predicate, &table).map_err(|error| {
-                Error::setting(format!("rates.streams.{name}"), error.find_root().strip_backtrace())
-            })?;
-            counter.streams.push((name.as_str().into(), query));
-        }
-        Ok(counter)
+        let plan_all = |mut columns: Columns, named: &mut BTreeSet<String>| -> Result<Vec<_>> {
+            let schema = columns.take()?.schema();
+            let plan = |(name, predicate): (&String, &String)| match plan(predicate, schema.clone(), named) {
+                Ok(query) => Ok((name.as_str().into(), query)),
+                Err(error) => {
+                    Err(Error::setting(format!("rates.streams.{name}"), error.find_root().strip_backtrace()))
+                }
+            };
+            settings.streams.iter().map(plan).collect()
+        };
+        // Planning over all columns shows which are needed.
+        let mut named = BTreeSet::from(["flows".to_owned()]);
+        plan_all(Columns::new(|_| true), &mut named)?;
+        let streams = plan_all(Columns::new(|name| named.contains(name)), &mut named)?;
+        Ok(Self { streams, named, clock: settings.count_by, grace_seconds: seconds(settings.grace) })
     }
 
-    pub(super) fn count(&mut self, batch: &Batch<'_>, gathered: &mut Gathered) -> Result<()> {
-        let table = self.table(batch)?;
+    pub(super) fn columns(&self) -> Columns {
+        Columns::new(|name| self.named.contains(name))
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&self, row: &Row, columns: &mut Columns) {
+        let second = if self.clock == RateClock::Start { row.start } else { row.received }.second();
+        columns.push(row, (second >= row.arrival - self.grace_seconds).then_some(second));
+    }
+
+    pub(super) fn count(&mut self, columns: &mut Columns, gathered: &mut Gathered) -> Result<()> {
+        let table = columns.take()?;
         gathered.tally.add(Counter::LateRecords, table["second"].null_count() as u64);
         for (stream, query) in &mut self.streams {
             let mut counts = Vec::new();
@@ -54,36 +71,15 @@ impl StreamCounter {
         }
         Ok(())
     }
-
-    /// The flows with their derived columns. `second` is null for a record that is too late for it.
-    fn table(&self, batch: &Batch<'_>) -> Result<RecordBatch> {
-        let times = if self.clock == RateClock::Start { &batch.flows.start } else { &batch.flows.received };
-        let second: Int64Array = std::iter::zip(times, &batch.flows.arrival)
-            .map(|(time, &arrival)| {
-                (time.second() >= arrival - self.grace_seconds).then_some(time.second().0)
-            })
-            .collect();
-        let is_device = |devices: &[Option<Address>]| {
-            BooleanBuffer::collect_bool(devices.len(), |row| devices[row].is_some())
-        };
-        let (src, dst) = (is_device(&batch.src_devices), is_device(&batch.dst_devices));
-        let flag = |values: BooleanBuffer| Arc::new(BooleanArray::new(values, None)) as ArrayRef;
-        batch.flows.to_batch(vec![
-            ("incoming", flag(&dst & &!&src)),
-            ("outgoing", flag(&src & &!&dst)),
-            ("src_is_device", flag(src)),
-            ("dst_is_device", flag(dst)),
-            ("second", Arc::new(second)),
-        ])
-    }
 }
 
-fn plan(predicate: &str, table: &RecordBatch) -> Result<Query, DataFusionError> {
-    Query::new("flows", table.schema(), async |context| {
+fn plan(predicate: &str, schema: SchemaRef, named: &mut BTreeSet<String>) -> Result<Query, DataFusionError> {
+    Query::new("flows", schema, async |context| {
         context.register_udf(in_network());
         let flows = context.table("flows").await?;
         let predicate = flows.parse_sql_expr(predicate)?;
         predicate.exists(refuse_unsound_call)?;
+        named.extend(predicate.column_refs().into_iter().map(|column| column.name.clone()));
         flows.filter(predicate)?.aggregate(vec![col("second")], vec![sum(col("flows"))])
     })
 }
@@ -106,7 +102,7 @@ fn refuse_unsound_call(expression: &Expr) -> Result<bool, DataFusionError> {
 /// them, so that they are the same rows however the input was batched.
 fn count_into(query: &mut Query, table: RecordBatch, counts: &mut Vec<(Second, u64)>) -> u64 {
     let rows = table.num_rows();
-    match query.run(table.clone()) {
+    match query.run(vec![table.clone()]) {
         Ok(results) => {
             for result in results {
                 let (seconds, flows) = (
@@ -140,7 +136,8 @@ fn in_network() -> ScalarUDF {
             return exec_err!("in_network takes an address column and a quoted network");
         };
         let network = parse_network(network)?;
-        let inside = |bytes: &[u8]| bytes.try_into().is_ok_and(|bytes| network.contains(Address(bytes)));
+        let inside =
+            |bytes: &[u8]| Address::from_slice(bytes).is_some_and(|address| network.contains(address));
         Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_unary(addresses.as_fixed_size_binary(), inside))))
     };
     let arguments = vec![DataType::FixedSizeBinary(16), DataType::Utf8];

@@ -7,7 +7,7 @@ use flowseer_schemas::stored::{Changes, State, Tracked};
 use flowseer_schemas::{Hour, Millis, Second};
 use serde::{Deserialize, Serialize};
 
-use super::columns::Row;
+use super::intake::Row;
 use super::keys::stable_hash;
 use crate::Result;
 use crate::tally::{Counter, Tally};

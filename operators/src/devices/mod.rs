@@ -4,10 +4,12 @@
 mod forecast;
 mod history;
 mod overlap;
+mod reports;
 mod threshold;
+mod track;
 mod windows;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use self::history::History;
 use self::threshold::Ranker;
+use self::track::Track;
 pub use self::windows::HourWindows;
 use crate::Result;
 use crate::device::Device;
@@ -37,8 +40,8 @@ pub struct ClosedHour {
     pub hour: Hour,
     /// The share of the hour that was observed; none for a gap.
     pub observed: Option<f32>,
-    /// Bytes for this hour, and revisions of earlier ones.
-    pub traffic: BTreeMap<(Device, Hour), Traffic>,
+    /// Bytes for this hour, and revisions of earlier ones, in any order. Those of one device and hour add up.
+    pub traffic: Vec<(Device, Hour, Traffic)>,
     /// The bytes that are not in it, by their reason.
     pub left_out: Tally,
 }
@@ -51,6 +54,8 @@ pub struct DeviceOutput {
     pub forecasts: Vec<DeviceForecast>,
     /// Devices that are no longer forecast.
     pub dropped: Vec<Arc<str>>,
+    /// New devices that were not taken up.
+    refused: Vec<Device>,
     pub gap: Option<Gap>,
     pub tally: Tally,
 }
@@ -92,18 +97,29 @@ impl DeviceForecaster {
         let context = self.model.card.context as i64;
         let tracked_since = output.origin - context;
         // More than an hour's worth, if a model with a shorter context has taken over.
-        let leaving = self.history.last_active_in(
-            self.position.tracked_since.replace(tracked_since).unwrap_or(tracked_since)..tracked_since,
-        );
+        let before = self.position.tracked_since.replace(tracked_since).unwrap_or(tracked_since);
+        let is_leaving =
+            |track: &&Track| track.is_active_since(before) && !track.is_active_since(tracked_since);
+        let leaving =
+            Vec::from_iter(self.history.tracks().iter().filter(is_leaving).map(|track| track.device.clone()));
 
-        self.admit(&mut traffic, &mut output.tally);
-        for ((device, volume_hour), Traffic { bytes, .. }) in &traffic {
-            self.history.add(device, *volume_hour, *bytes, *volume_hour < hour);
-            output.tally.add(Counter::VolumeBytes, *bytes);
+        traffic.sort_unstable_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
+        traffic.dedup_by(|later, kept| {
+            let is_same = (&later.0, later.1) == (&kept.0, kept.1);
+            is_same.then(|| kept.2.add(later.2)).is_some()
+        });
+        output.refused = self.refuse(&traffic, &mut output.tally);
+        traffic.retain(|(device, _, traffic)| {
+            traffic.bytes > 0 && output.refused.binary_search(device).is_err()
+        });
+        let places = self.history.places_for(traffic.iter().map(|(device, ..)| device));
+        for (&place, &(_, of, Traffic { bytes, .. })) in places.iter().zip(&traffic) {
+            self.history.add(place, of, bytes, of < hour);
+            output.tally.add(Counter::VolumeBytes, bytes);
         }
         // Bytes that reach back into a gap, or to before the first hour, make that hour a partial one.
-        let hours: BTreeSet<Hour> =
-            traffic.keys().map(|&(_, hour)| hour).chain(observed.map(|_| hour)).collect();
+        let mut hours = BTreeSet::from_iter(observed.map(|_| hour));
+        hours.extend(traffic.iter().map(|&(_, hour, _)| hour));
         for new in hours {
             if self.history.threshold(new).is_none() {
                 let observed = observed.filter(|_| new == hour).unwrap_or(0.0);
@@ -112,14 +128,16 @@ impl DeviceForecaster {
                 self.history.set_threshold(Threshold { hour: new, bytes, observed });
             }
         }
-        output.volumes.extend(
-            traffic.keys().filter_map(|(device, of)| self.history.volume(device, *of, output.origin)),
-        );
+        let volumes = places
+            .into_iter()
+            .zip(traffic)
+            .filter_map(|(place, (_, of, _))| self.history.volume(place, of, hour + 1));
+        output.volumes = volumes.collect();
         output.gap = self.follow_gap(hour);
-
-        output.dropped = leaving
-            .iter()
-            .filter_map(|device| self.history.name_if_silent_since(device, tracked_since))
+        let left = leaving.iter().filter_map(|device| self.history.track(device));
+        output.dropped = left
+            .filter(|track| !track.is_active_since(tracked_since))
+            .map(|track| track.name.clone())
             .collect();
         if self.origins.contains(&output.origin) {
             output.forecasts =
@@ -151,7 +169,7 @@ impl DeviceForecaster {
     }
 
     fn knows(&self, device: &Device) -> bool {
-        self.history.holds(device)
+        self.history.track(device).is_some()
     }
 
     /// The origin of the latest forecasts.
@@ -159,32 +177,39 @@ impl DeviceForecaster {
         self.position.last_closed.map(|hour| hour + 1)
     }
 
-    /// Takes out the traffic of devices that may not be added, and counts it.
-    fn admit(&self, traffic: &mut BTreeMap<(Device, Hour), Traffic>, tally: &mut Tally) {
-        traffic.retain(|_, traffic| traffic.bytes > 0);
-        let mut newcomers = BTreeMap::<Device, Traffic>::new();
-        for ((device, _), part) in traffic.iter().filter(|((device, _), _)| !self.history.holds(device)) {
-            newcomers.entry(device.clone()).or_default().add(*part);
+    /// The new devices in the sorted `traffic` that may not be added, in order. Their bytes are counted.
+    fn refuse(&self, traffic: &[(Device, Hour, Traffic)], tally: &mut Tally) -> Vec<Device> {
+        let (places, mut newcomers) =
+            (self.history.places(traffic.iter().map(|(device, ..)| device)), Vec::new());
+        for ((device, _, part), _) in traffic.iter().zip(places).filter(|(_, place)| place.is_none()) {
+            let part = if part.bytes > 0 { *part } else { Traffic::default() };
+            match newcomers.last_mut() {
+                Some((last, total)) if *last == device => Traffic::add(total, part),
+                _ => newcomers.push((device, part)),
+            }
         }
         // Senders and heavy devices come first, and half of the places are for senders alone. So a scan, whose
         // targets never answer, cannot keep a new device out.
-        let mut ranked: Vec<_> = newcomers.into_iter().collect();
-        ranked.sort_by_key(|(_, total)| std::cmp::Reverse((total.sent, total.bytes)));
+        newcomers.sort_by_key(|(_, total)| std::cmp::Reverse((total.sent, total.bytes)));
         let room = |sent| {
-            self.settings.max_tracked.div_ceil(if sent { 1 } else { 2 }).saturating_sub(self.history.len())
+            self.settings
+                .max_tracked
+                .div_ceil(if sent { 1 } else { 2 })
+                .saturating_sub(self.history.tracks().len())
         };
-        let mut refused = BTreeSet::new();
-        for (place, (device, total)) in ranked.into_iter().enumerate() {
+        let mut refused = Vec::new();
+        for (place, (device, total)) in newcomers.into_iter().enumerate() {
             if self.settings.only_senders && !total.sent {
                 tally.add(Counter::NeverSentBytes, total.bytes);
-            } else if place >= room(total.sent) {
+            } else if place >= room(total.sent) || total.bytes == 0 {
                 tally.add(Counter::OverDeviceLimitBytes, total.bytes);
             } else {
                 continue;
             }
-            refused.insert(device);
+            refused.push(device.clone());
         }
-        traffic.retain(|(device, _), _| !refused.contains(device));
+        refused.sort_unstable();
+        refused
     }
 
     /// Returns the gap that `hour` ends, if any.

@@ -12,7 +12,7 @@ use crate::query::Query;
 use crate::settings::ThresholdSettings;
 
 // DataFusion's percentile functions interpolate or approximate, so it ranks, and the row is picked here.
-const RANK: &str = "SELECT bytes FROM volumes WHERE bytes > 0 ORDER BY bytes";
+const RANK: &str = "SELECT bytes FROM volumes ORDER BY bytes";
 const MILLION: u64 = 1_000_000;
 
 pub struct Ranker {
@@ -50,15 +50,19 @@ impl Ranker {
     pub fn threshold(&mut self, history: &History, hour: Hour, context: i64) -> Result<u64> {
         let window = hour + 1 - self.window_hours..hour + 1;
         let mut volumes = Vec::new();
-        history.tracks().for_each(|track| volumes.extend_from_slice(track.within(window.clone()).1));
-        let ranked = self.query.run(table(volumes)?)?;
+        history
+            .tracks()
+            .iter()
+            .for_each(|track| volumes.extend(track.within(window.clone()).map(|(_, bytes)| bytes)));
+        let ranked = self.query.run(vec![table(volumes)?])?;
 
         let active: usize = ranked.iter().map(RecordBatch::num_rows).sum();
         let mut silent = 0;
         if self.rank_silent_hours {
             let earlier =
                 (window.start.0..hour.0).filter(|&hour| history.threshold(Hour(hour)).is_some()).count();
-            let tracked = history.tracks().filter(|track| track.last_active() > hour - context).count();
+            let tracked =
+                history.tracks().iter().filter(|track| track.is_active_since(hour + 1 - context)).count();
             silent = (tracked * (earlier + 1)).saturating_sub(active);
         }
         let rank = ((active + silent) as u64 * self.share).div_ceil(MILLION) as usize;
@@ -75,8 +79,10 @@ mod tests {
 
     fn threshold(settings: ThresholdSettings, volumes: &[(i64, u64)], hour: i64) -> u64 {
         let mut history = History::default();
-        for (device, &(hour, bytes)) in volumes.iter().enumerate() {
-            history.add(&Device::Named(device.to_string().into()), Hour(hour), bytes, false);
+        let devices =
+            Vec::from_iter((0..volumes.len()).map(|device| Device::Named(format!("{device:06}").into())));
+        for (place, &(hour, bytes)) in history.places_for(devices.iter()).into_iter().zip(volumes) {
+            history.add(place, Hour(hour), bytes, false);
         }
         Ranker::new(&settings).unwrap().threshold(&history, Hour(hour), 168).unwrap()
     }

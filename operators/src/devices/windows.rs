@@ -6,12 +6,13 @@ use flowseer_schemas::Hour;
 use flowseer_schemas::stored::{self, Changes, State, Tracked};
 use serde::{Deserialize, Serialize};
 
-use super::overlap::{Ledger, Reports};
+use super::overlap::Ledger;
+use super::reports::Reports;
 use super::{ClosedHour, DeviceForecaster, DeviceOutput};
 use crate::Result;
 use crate::exporters::Rules;
 use crate::frontier::Frontier;
-use crate::partial::{DeviceSum, Partial};
+use crate::partial::{DeviceSums, Partial};
 use crate::settings::{Settings, seconds};
 use crate::tally::Counter;
 
@@ -27,6 +28,12 @@ struct Open {
     over_limit_bytes: u64,
 }
 
+impl Open {
+    fn sums(&self) -> usize {
+        self.reports.values().map(Reports::len).sum()
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct Position {
     frontier: Frontier,
@@ -40,8 +47,8 @@ pub struct HourWindows {
     rules: Rules,
     position: Position,
     open: Tracked<Hour, Open>,
-    /// Of the hours that can still be revised.
-    ledgers: Tracked<Hour, Ledger>,
+    /// Of the hours that can still be revised. Few of them ever are, so each is kept encoded, in a quarter of the room.
+    ledgers: Tracked<Hour, Box<[u8]>>,
 }
 
 impl HourWindows {
@@ -57,25 +64,31 @@ impl HourWindows {
         }
     }
 
-    pub fn accept(&mut self, partial: Partial<DeviceSum>, forecaster: &DeviceForecaster) {
-        for DeviceSum { close, hour, device, exporter, share } in partial.rows {
+    pub fn accept(&mut self, partial: Partial<DeviceSums>, forecaster: &DeviceForecaster) {
+        for DeviceSums { close, hour, exporter, shares } in partial.rows {
             // Only a partition that was idle or is new can be behind the lane.
             let close = self.position.next.map_or(close, |next| next.max(close));
             let open = self.open.get_or_default(close);
             open.has_records |= hour == close;
-            let Some(device) = device else { continue };
             if hour < close - self.revision_hours {
-                open.too_old_bytes = open.too_old_bytes.saturating_add(share.bytes);
-                continue;
-            }
-            // A scan fills only the first part of the table. The rest is for senders, and then for known devices.
-            let fullness = open.reports.values().map(Reports::len).sum::<usize>() / self.max_open_sums;
-            let is_known =
-                || forecaster.knows(&device) || open.reports.values().any(|reports| reports.holds(&device));
-            if fullness < 1 || (fullness < 2 && share.sent) || (fullness < 4 && is_known()) {
-                open.reports.entry(hour).or_default().add(device, exporter, share);
+                open.too_old_bytes =
+                    shares.iter().map(|(_, share)| share.bytes).fold(open.too_old_bytes, u64::saturating_add);
+            } else if open.sums() + shares.len() <= self.max_open_sums {
+                open.reports.entry(hour).or_default().add(exporter, shares);
             } else {
-                open.over_limit_bytes = open.over_limit_bytes.saturating_add(share.bytes);
+                for (device, share) in shares {
+                    // A scan fills only the first part of the table. The rest is for senders, and then for known devices.
+                    let fullness = open.sums() / self.max_open_sums;
+                    let is_known = || {
+                        forecaster.knows(&device)
+                            || open.reports.values().any(|reports| !reports.of(&device).is_empty())
+                    };
+                    if fullness < 1 || (fullness < 2 && share.sent) || (fullness < 4 && is_known()) {
+                        open.reports.entry(hour).or_default().add(exporter, [(device, share)]);
+                    } else {
+                        open.over_limit_bytes = open.over_limit_bytes.saturating_add(share.bytes);
+                    }
+                }
             }
         }
         self.position.frontier.accept(&partial.report);
@@ -104,14 +117,21 @@ impl HourWindows {
     }
 
     fn forecast(&mut self, hour: Hour, forecaster: &mut DeviceForecaster) -> Result<DeviceOutput> {
-        let closed = self.close(hour);
-        let newcomers: Vec<_> =
-            closed.traffic.keys().filter(|(device, _)| !forecaster.knows(device)).cloned().collect();
-        let output = forecaster.close(closed)?;
-        // A device that was not admitted takes no room here either.
-        for (device, of) in newcomers.iter().filter(|(device, _)| !forecaster.knows(device)) {
-            self.ledgers.get_mut(of).into_iter().for_each(|ledger| ledger.forget(device));
+        let (mut closed, reports) = self.close(hour);
+        let mut revised = Vec::new();
+        for (of, reports) in reports.into_iter().filter(|(_, reports)| reports.len() > 0) {
+            let mut ledger: Ledger =
+                self.ledgers.get(&of).map_or(Ok(Ledger::default()), |bytes| stored::decode(bytes))?;
+            ledger.enter(of, reports, &mut self.rules, &mut closed);
+            revised.push((of, ledger));
         }
+        let output = forecaster.close(closed)?;
+        for (of, mut ledger) in revised {
+            // A device that was not admitted takes no room here either.
+            output.refused.iter().for_each(|device| ledger.forget(device));
+            self.ledgers.insert(of, stored::encode(&ledger)?.into());
+        }
+        self.ledgers.extract(|&of, _| of <= hour - self.revision_hours);
         Ok(output)
     }
 
@@ -122,7 +142,8 @@ impl HourWindows {
             .or_else(|| self.open.keys().next().copied().into_iter().chain(first_observed).min())
     }
 
-    fn close(&mut self, hour: Hour) -> ClosedHour {
+    /// The traffic has yet to be worked out from the reports.
+    fn close(&mut self, hour: Hour) -> (ClosedHour, BTreeMap<Hour, Reports>) {
         let open = self.open.remove(&hour).unwrap_or_default();
         let evidence = &mut self.position.frontier.evidence;
         let window = hour.first_second()..(hour + 1).first_second();
@@ -139,11 +160,7 @@ impl HourWindows {
         let mut closed = ClosedHour { hour, observed, ..ClosedHour::default() };
         closed.left_out.add(Counter::TooOldBytes, open.too_old_bytes);
         closed.left_out.add(Counter::OverDeviceLimitBytes, open.over_limit_bytes);
-        for (of, reports) in open.reports {
-            self.ledgers.get_or_default(of).enter(of, reports, &mut self.rules, &mut closed);
-        }
-        self.ledgers.extract(|&of, _| of <= hour - self.revision_hours);
-        closed
+        (closed, open.reports)
     }
 
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {

@@ -1,47 +1,47 @@
 //! Runs models that meet the contract through ONNX Runtime, which is loaded when the program starts.
 
 mod model;
+mod session;
+mod tensors;
 
-use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use ort::environment::{self, Environment};
 use ort::ep;
 use ort::logging::LogLevel;
 use ort::session::Session;
-use ort::session::builder::SessionBuilder;
-use serde::{Deserialize, Serialize};
 
-pub use self::model::{HourlyContext, Model, RateOutput};
+pub use self::model::Model;
+pub use self::session::{HourlyContext, RateOutput};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Provider {
-    #[default]
-    Auto,
-    Cuda,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Processor {
     Cpu,
+    Cuda,
 }
 
-impl fmt::Display for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Auto => "auto",
-            Self::Cuda => "cuda",
-            Self::Cpu => "cpu",
-        })
+impl Processor {
+    pub fn name(self) -> &'static str {
+        if self == Self::Cuda { "cuda" } else { "cpu" }
+    }
+
+    /// A CPU's batch stays in its cache. A GPU's is large, since each costs a copy there and a copy back.
+    pub fn devices_per_batch(self) -> usize {
+        if self == Self::Cuda { 65_536 } else { 128 }
     }
 }
 
 /// ONNX Runtime allows one of these in a process.
 pub struct Runtime {
     environment: Environment,
-    provider: Provider,
+    /// That forecast devices on the CPU.
+    threads: usize,
 }
 
 impl Runtime {
-    pub fn load(library: &Path, provider: Provider) -> Result<Self> {
+    pub fn load(library: &Path, threads: NonZeroUsize) -> Result<Self> {
         let failed = |error: String| Error::Runtime(format!("cannot load ONNX Runtime: {error}"));
         let builder = environment::init_from(library).map_err(|error| match error {
             ort::LoadDynamicError::Dlopen { error, .. } => failed(
@@ -52,34 +52,24 @@ impl Runtime {
         let environment = builder.with_telemetry(false).build().map_err(|error| failed(error.to_string()))?;
         // Failures come back as errors; its own log would say each a second time.
         environment.set_log_level(LogLevel::Fatal);
-        Ok(Self { environment, provider })
+        Ok(Self { environment, threads: threads.get() })
     }
 
-    fn builder(&self) -> ort::Result<SessionBuilder> {
-        // The models are small and the lanes have a thread each, so a pool would only spin.
-        Ok(Session::builder(&self.environment)?.with_intra_threads(1)?)
-    }
-
-    fn cuda_session(&self, onnx: &[u8]) -> ort::Result<Session> {
-        // TF32 would move results by about 1e-3, and a replay on a CPU has to match within 1e-5.
-        let cuda = ep::CUDA::default().with_tf32(false).build().error_on_failure();
-        self.builder()?.with_execution_providers([cuda])?.commit_from_memory(onnx)
-    }
-
-    fn session(&self, onnx: &[u8]) -> Result<(Session, Placement), String> {
-        // The CPU goes first, so that a bad file is not blamed on the GPU.
-        let on_cpu = self.builder().and_then(|mut builder| builder.commit_from_memory(onnx));
-        let on_cpu = on_cpu.map_err(|error| format!("ONNX Runtime cannot read it: {error}"))?;
-        if self.provider == Provider::Cpu {
-            return Ok((on_cpu, Placement::Cpu { cuda_failure: None }));
-        }
-        match self.cuda_session(onnx).map_err(|error| explain_cuda_failure(error.message())) {
-            Ok(on_cuda) => Ok((on_cuda, Placement::Cuda)),
-            Err(cause) if self.provider == Provider::Auto => {
-                Ok((on_cpu, Placement::Cpu { cuda_failure: Some(cause) }))
+    fn session(&self, processor: Processor, onnx: &[u8]) -> Result<Session, String> {
+        let build = || {
+            // The models are small, so a pool within a session would only spin.
+            let mut builder = Session::builder(&self.environment)?.with_intra_threads(1)?;
+            if processor == Processor::Cuda {
+                // TF32 would move results by about 1e-3, and a replay on a CPU has to match within 1e-5.
+                let cuda = ep::CUDA::default().with_tf32(false).build().error_on_failure();
+                builder = builder.with_execution_providers([cuda])?;
             }
-            Err(cause) => Err(format!("`inference.provider` is \"cuda\", but {cause}")),
-        }
+            builder.commit_from_memory(onnx)
+        };
+        build().map_err(|error| match processor {
+            Processor::Cpu => format!("ONNX Runtime cannot read it: {error}"),
+            Processor::Cuda => explain_cuda_failure(error.message()),
+        })
     }
 }
 
@@ -89,11 +79,4 @@ fn explain_cuda_failure(message: &str) -> String {
     } else {
         format!("CUDA cannot be used: {}", message.split_whitespace().collect::<Vec<_>>().join(" "))
     }
-}
-
-/// Where a model really runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Placement {
-    Cuda,
-    Cpu { cuda_failure: Option<String> },
 }

@@ -172,7 +172,7 @@ impl Host {
         let start = second.start() + rng.random_range(0..20);
         let peer = match rng.random_range(0..1 << 17) {
             host if self.address.is_v4() => Address::v4(FIRST_IPV4_PEER + host),
-            host => Address((FIRST_IPV6_PEER + u128::from(host)).to_be_bytes()),
+            host => Address::from((FIRST_IPV6_PEER + u128::from(host)).to_be_bytes()),
         };
         let service = match rng.random_range(0..100) {
             _ if is_report => 1883,

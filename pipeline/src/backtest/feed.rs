@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use anyhow::{Result, anyhow};
 use flowseer_operators::aggregate::Gathered;
 use flowseer_operators::devices::ClosedHour;
-use flowseer_operators::partial::{DeviceSum, Partial, StreamCounts};
+use flowseer_operators::partial::{DeviceSums, Partial, StreamCounts};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::messages::Rate;
 
@@ -13,7 +13,7 @@ use super::folder::Folder;
 use crate::observed::Observed;
 
 /// Datagrams, or flows that came without one, between two hand-overs.
-pub const MESSAGES_PER_STEP: usize = 8_192;
+pub const MESSAGES_PER_STEP: usize = 16_384;
 /// So many pieces wait for a lane at most, and then the input waits.
 const WAITING_PIECES: usize = 2;
 
@@ -24,7 +24,7 @@ pub enum Piece<Row, Closed> {
     Closed(Closed),
 }
 
-pub type DevicePiece = Piece<DeviceSum, Box<ClosedHour>>;
+pub type DevicePiece = Piece<DeviceSums, Box<ClosedHour>>;
 pub type RatePiece = Piece<StreamCounts, Vec<Rate>>;
 
 pub struct Feed<'a> {

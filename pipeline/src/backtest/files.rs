@@ -79,11 +79,7 @@ fn replay_volumes(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> R
         let mut closed = ClosedHour { hour, ..ClosedHour::default() };
         while let Some(Point { name, value, .. }) = points.next_if(|point| point.time.hour() == hour)? {
             closed.observed = Some(1.0);
-            closed
-                .traffic
-                .entry((Device::Named(name), hour))
-                .or_default()
-                .add(Traffic { bytes: value, sent: true });
+            closed.traffic.push((Device::Named(name), hour, Traffic { bytes: value, sent: true }));
             progress.inc(1);
         }
         send(&feed.devices, Piece::Closed(Box::new(closed)))?;

@@ -16,7 +16,7 @@ use flowseer_schemas::messages::{
 use flowseer_schemas::tables::Table;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 
 pub struct TableWriter {
     schema: SchemaRef,
@@ -25,7 +25,14 @@ pub struct TableWriter {
 
 impl TableWriter {
     pub fn new(file: File, table: Table) -> Result<Self> {
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        // Measures hardly repeat, so a dictionary of them costs much time and saves nothing.
+        let plain =
+            WriterProperties::builder().set_compression(Compression::SNAPPY).set_dictionary_enabled(false);
+        let with_dictionary = |properties: WriterPropertiesBuilder, name: &str| {
+            properties.set_column_dictionary_enabled(name.into(), true)
+        };
+        let properties =
+            ["hour", "origin", "step", "device", "stream"].into_iter().fold(plain, with_dictionary).build();
         Ok(Self {
             schema: table.schema(),
             writer: ArrowWriter::try_new(file, table.schema(), Some(properties))?,

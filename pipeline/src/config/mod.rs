@@ -4,6 +4,7 @@ mod security;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +12,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use figment::Figment;
 use figment::providers::{Env, Format, Toml};
 use flowseer_operators::exporters::ExporterSettings;
-use flowseer_operators::inference::Provider;
 use flowseer_operators::settings::{
     DeviceSettings, FlowSettings, RateSettings, Settings, ThresholdSettings, within,
 };
@@ -116,6 +116,16 @@ pub struct InferenceConfig {
     pub provider: Provider,
     pub library: Option<PathBuf>,
     pub models: Option<PathBuf>,
+    pub threads: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Provider {
+    #[default]
+    Auto,
+    Cuda,
+    Cpu,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -186,6 +196,7 @@ impl Config {
         })?;
         config.kafka.validate()?;
         config.collect.validate()?;
+        within("inference.threads", config.inference.threads.map_or(1, NonZeroUsize::get), 1..=256, "")?;
         config.settings().validate()?;
         Ok(config)
     }

@@ -92,6 +92,8 @@ impl Sender {
             // A message takes about 500 bytes beside its value, so small ones are limited by their number.
             Mode::Collector { buffer_megabytes } => with(&[
                 ("message.timeout.ms", "0"),
+                // Fewer, larger requests cost both sides less, and a second closes only this much later.
+                ("linger.ms", "20"),
                 ("queue.buffering.max.kbytes", &(buffer_megabytes * 1_024).to_string()),
                 ("queue.buffering.max.messages", &(buffer_megabytes * 2_048).to_string()),
             ]),

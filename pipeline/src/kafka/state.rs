@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use flowseer_schemas::stored::{Changes, State};
+use flowseer_schemas::stored::{CHUNK_BYTES, Changes, State};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::message::BorrowedMessage;
@@ -13,7 +13,6 @@ use rdkafka::{Message, Offset};
 use super::producer::{Record, Sender};
 use super::{Cluster, REQUEST_TIMEOUT, Read, timed_out};
 
-pub const CHUNK_BYTES: usize = 512 * 1024;
 const LASTING_END: Duration = Duration::from_secs(5);
 /// Longer than another worker's transaction can stay open, with the broker's delay in noticing.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(45);
@@ -42,7 +41,7 @@ impl StateTopic {
         let (mut state, mut chunks) = (State::new(), HashMap::new());
         for ((entry, index), piece) in pieces {
             chunks.insert(entry.clone(), index + 1);
-            state.entry(entry).or_default().extend(piece);
+            state.entry(entry).or_default().extend_from_slice(&piece);
         }
         Ok((Self { name, chunks }, state))
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use flowseer_decoding::message::Format;
 use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
-use flowseer_operators::partial::{Partial, Report, StreamCounts};
+use flowseer_operators::partial::{DeviceSums, Partial, Report, StreamCounts};
 use flowseer_operators::settings::Settings;
 use flowseer_schemas::Second;
 use flowseer_schemas::stored::{self, Changes, State};
@@ -23,8 +23,10 @@ use crate::kafka::worker::{Input, Outbox, Role, Stamp, Wiring, Work};
 use crate::observed::Observed;
 use crate::service::metrics::METRICS;
 
-/// At under 90 bytes a row, a message stays below a broker's default limit.
-const ROWS_PER_MESSAGE: usize = 10_000;
+/// At under 90 bytes a value, a message stays below a broker's default limit.
+const VALUES_PER_MESSAGE: usize = 10_000;
+/// Of receive time, in a transaction that is made longer for a backlog.
+const MAX_BATCH_SECONDS: i64 = 600;
 const IDLE_REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 struct Watch {
@@ -95,6 +97,13 @@ impl Role for AggregateRole {
         self.aggregator.lose(partition);
     }
 
+    /// Thin traffic would only leave the lanes with more open windows.
+    fn has_room(&self) -> bool {
+        let lead =
+            |(&partition, watch): (&u32, &Watch)| Some(self.aggregator.passed(partition)? - watch.reported?);
+        self.partitions.iter().filter_map(lead).max().is_some_and(|seconds| seconds < MAX_BATCH_SECONDS)
+    }
+
     fn note(&self, partition: u32) -> String {
         self.standing(partition).note()
     }
@@ -135,15 +144,18 @@ impl Role for AggregateRole {
             }
             let has_news = moved || report.idle || report.evidence != Default::default();
             if has_news || !sums.is_empty() {
-                send(
-                    Topic::DeviceSums,
-                    sums.chunks(ROWS_PER_MESSAGE).map(<[_]>::to_vec).collect(),
-                    (self.stamp, &report),
-                    outbox,
-                )?;
+                let rows = sums.iter().flat_map(|sums @ &DeviceSums { close, hour, exporter, .. }| {
+                    pieces(&sums.shares)
+                        .map(move |shares| (shares.len(), DeviceSums { close, hour, exporter, shares }))
+                });
+                send(Topic::DeviceSums, rows, (self.stamp, &report), outbox)?;
             }
             if has_news || !counts.is_empty() {
-                send(Topic::RateCounts, pack_counts(counts), (self.stamp, &report), outbox)?;
+                let rows = counts.iter().flat_map(|StreamCounts { stream, counts }| {
+                    pieces(counts)
+                        .map(|counts| (counts.len(), StreamCounts { stream: stream.clone(), counts }))
+                });
+                send(Topic::RateCounts, rows, (self.stamp, &report), outbox)?;
             }
         }
         let standings =
@@ -157,37 +169,33 @@ impl Role for AggregateRole {
     }
 }
 
-/// Groups counts into messages of at most [`ROWS_PER_MESSAGE`] seconds.
-fn pack_counts(streams: Vec<StreamCounts>) -> Vec<Vec<StreamCounts>> {
-    let (mut messages, mut room) = (Vec::<Vec<_>>::new(), 0);
-    for StreamCounts { stream, counts } in streams {
-        for counts in counts.chunks(ROWS_PER_MESSAGE) {
-            if counts.len() > room {
-                messages.push(Vec::new());
-                room = ROWS_PER_MESSAGE;
-            }
-            room -= counts.len();
-            messages
-                .last_mut()
-                .into_iter()
-                .for_each(|rows| rows.push(StreamCounts { stream: stream.clone(), counts: counts.to_vec() }));
-        }
-    }
-    messages
+/// At least one, even of nothing.
+fn pieces<T: Clone>(values: &[T]) -> impl Iterator<Item = Vec<T>> {
+    values.chunks(VALUES_PER_MESSAGE).map(<[T]>::to_vec).chain(values.is_empty().then(Vec::new))
 }
 
-/// Only the last message carries the progress, so no window closes before all its rows are in.
+/// Each row comes with its number of values. Only the last message carries the progress, so no window closes before
+/// all its rows are in.
 fn send<Row: Serialize>(
     topic: Topic,
-    mut messages: Vec<Vec<Row>>,
+    rows: impl Iterator<Item = (usize, Row)>,
     (stamp, report): (Stamp, &Report),
     outbox: &mut Outbox,
 ) -> Result<()> {
-    let last = Partial { rows: messages.pop().unwrap_or_default(), report: report.clone() };
-    let no_news =
-        || Report { partition: report.partition, partitions: report.partitions, ..Report::default() };
-    for partial in messages.into_iter().map(|rows| Partial { rows, report: no_news() }).chain([last]) {
-        outbox.messages.push(Outgoing::new(topic, None, Some(stored::encode(&(stamp, partial))?)));
+    let mut emit = |rows, report| {
+        let value = stored::encode(&(stamp, Partial { rows, report }));
+        value.map(|value| outbox.messages.push(Outgoing::new(topic, None, Some(value))))
+    };
+    let (mut gathered, mut size) = (Vec::new(), 0);
+    for (values, row) in rows {
+        if size + values > VALUES_PER_MESSAGE {
+            let no_news =
+                Report { partition: report.partition, partitions: report.partitions, ..Report::default() };
+            emit(std::mem::take(&mut gathered), no_news)?;
+            size = 0;
+        }
+        gathered.push(row);
+        size += values + 1;
     }
-    Ok(())
+    Ok(emit(gathered, report.clone())?)
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Task;
-use flowseer_schemas::stored::{self, Changes, State};
+use flowseer_schemas::stored::{self, CHUNK_BYTES, Changes, State};
 use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
@@ -18,7 +18,6 @@ use tracing::{info, warn};
 
 use crate::kafka::failure::StartOver;
 use crate::kafka::producer::Outgoing;
-use crate::kafka::state::CHUNK_BYTES;
 use crate::kafka::worker::Outbox;
 use crate::models::{Files, MAX_BYTES, Models};
 

@@ -14,11 +14,9 @@ use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::deployment::Deployment;
-use crate::kafka::producer::Outgoing;
 use crate::kafka::worker::{Input, Outbox, Role, StoredSettings, Wiring, Work};
 use crate::models::{Files, Models, announce};
 use crate::service::metrics::METRICS;
@@ -35,19 +33,6 @@ fn partial<Row: DeserializeOwned>(
         settings.check(stamp).map(|()| partial)
     };
     read().with_context(|| format!("{}, offset {}", message.topic(), message.offset()))
-}
-
-fn publish<T: Serialize>(
-    outbox: &mut Outbox,
-    topic: Topic,
-    messages: &[T],
-    key: impl Fn(&T) -> Option<&str>,
-) -> Result<()> {
-    for message in messages {
-        let (key, value) = (key(message).map(Vec::from), Some(serde_json::to_vec(message)?));
-        outbox.messages.push(Outgoing::new(topic, key, value));
-    }
-    Ok(())
 }
 
 pub struct DeviceRole {
@@ -129,7 +114,7 @@ impl Role for DeviceRole {
     }
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
-        while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
+        while outbox.count() < MESSAGES_PER_TRANSACTION {
             let output = self
                 .windows
                 .close_next(&mut self.forecaster)
@@ -142,13 +127,11 @@ impl Role for DeviceRole {
             self.outcomes.observe(&output).iter().for_each(|settled| METRICS.score_devices(settled));
             METRICS.forecast_made("devices", output.origin.start());
             METRICS.tracked_devices.with_label_values::<&str>(&[]).set(output.forecasts.len() as f64);
-            publish(outbox, Topic::Volumes, &output.volumes, |volume| Some(&volume.device))?;
-            publish(outbox, Topic::Thresholds, &output.thresholds, |_| None)?;
-            publish(outbox, Topic::DeviceForecasts, &output.forecasts, |forecast| Some(&forecast.device))?;
-            publish(outbox, Topic::Gaps, output.gap.as_slice(), |_| None)?;
-            let tombstone =
-                |device: &[u8]| Outgoing::new(Topic::DeviceForecasts, Some(device.to_vec()), None);
-            outbox.messages.extend(output.dropped.iter().map(|device| tombstone(device.as_bytes())));
+            outbox.publish(Topic::Volumes, output.volumes, |volume| Some(&volume.device));
+            outbox.publish(Topic::Thresholds, output.thresholds, |_| None);
+            outbox.publish(Topic::DeviceForecasts, output.forecasts, |forecast| Some(&forecast.device));
+            outbox.publish(Topic::Gaps, Vec::from_iter(output.gap), |_| None);
+            outbox.withdraw(Topic::DeviceForecasts, output.dropped);
             outbox.observed.tally.merge(&output.tally);
         }
         Ok(Work::More)
@@ -237,7 +220,7 @@ impl Role for RateRole {
     }
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
-        while outbox.messages.len() < MESSAGES_PER_TRANSACTION {
+        while outbox.count() < MESSAGES_PER_TRANSACTION {
             let Some(rates) = self.windows.close_next(&mut outbox.observed.tally) else {
                 self.deployment.take_over(outbox, &mut rate_installer(&mut self.forecaster));
                 return Ok(Work::Done);
@@ -248,14 +231,15 @@ impl Role for RateRole {
                 .last()
                 .into_iter()
                 .for_each(|newest| METRICS.forecast_made("rates", newest.origin.start()));
-            publish(outbox, Topic::Rates, &output.rates, |rate| Some(&rate.stream))?;
-            publish(outbox, Topic::RateForecasts, &output.forecasts, |forecast| Some(&forecast.stream))?;
-            publish(outbox, Topic::Gaps, &output.gaps, |gap| gap.stream.as_deref())?;
-            publish(outbox, Topic::Anomalies, &output.anomalies, |anomaly| Some(&anomaly.stream))?;
             for found in output.anomalies.iter().filter(|anomaly| anomaly.end.is_none()) {
                 METRICS.anomalies.with_label_values(&[&*found.stream]).inc();
             }
-            self.outcomes.observe(&output.rates, output.forecasts, |outcome| METRICS.score_rates(&outcome));
+            self.outcomes
+                .observe(&output.rates, output.forecasts.clone(), |outcome| METRICS.score_rates(&outcome));
+            outbox.publish(Topic::Rates, output.rates, |rate| Some(&rate.stream));
+            outbox.publish(Topic::RateForecasts, output.forecasts, |forecast| Some(&forecast.stream));
+            outbox.publish(Topic::Gaps, output.gaps, |gap| gap.stream.as_deref());
+            outbox.publish(Topic::Anomalies, output.anomalies, |anomaly| Some(&anomaly.stream));
         }
         Ok(Work::More)
     }

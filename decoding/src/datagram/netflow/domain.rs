@@ -55,7 +55,7 @@ impl Domain {
             })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sampling(&self, record: Record<'_>) -> (Option<u32>, Sampling) {
         if let rate @ Some(_) = record.sampling_rate() {
             return (rate, Sampling::Record);

@@ -8,6 +8,11 @@ macro_rules! elements {
         impl Element {
             pub const COUNT: usize = [$(Self::$name,)*].len();
 
+            /// Its place in a set of elements.
+            pub const fn bit(self) -> u64 {
+                1 << self as u32
+            }
+
             /// None for an element that is not read, or that has a length its type cannot have.
             pub fn of(number: u32, length: u16) -> Option<Self> {
                 match (number, length) {
@@ -77,3 +82,36 @@ elements! {
     ReverseBytes = 0x1_0001, 1..=8,
     ReverseTotalBytes = 0x1_0055, 1..=8,
 }
+
+/// The elements of an ordinary router's flows. Templates with no others get code that is compiled without the rest.
+pub const ORDINARY: u64 = {
+    use Element::*;
+    let elements = [
+        Bytes,
+        Packets,
+        Flows,
+        IpProtocol,
+        SrcPort,
+        DstPort,
+        SrcV4,
+        DstV4,
+        SrcV6,
+        DstV6,
+        InInterface,
+        OutInterface,
+        StartUptime,
+        EndUptime,
+        StartMillis,
+        EndMillis,
+        BootMillis,
+        SamplerId,
+        SamplingInterval,
+        FlowDirection,
+        EndReason,
+    ];
+    let (mut set, mut index) = (0, 0);
+    while index < elements.len() {
+        (set, index) = (set | elements[index].bit(), index + 1);
+    }
+    set
+};

@@ -13,10 +13,10 @@ use flowseer_schemas::stored::{self, Changes, State, Tracked};
 use flowseer_schemas::{Hour, Millis, Second};
 
 use self::domain::{Domain, RATE_WEIGHT, Scope};
+use self::element::ORDINARY;
 use self::held::{Held, HeldSet};
 use self::message::Header;
 pub use self::message::Message;
-use self::record::Record;
 use self::template::{Definition, FIRST_TEMPLATE_ID, Template};
 use super::quota::Quota;
 use super::wire::Cursor;
@@ -37,7 +37,7 @@ pub struct Templates {
     domains: Tracked<DomainId, Domain>,
     quota: Quota,
     held: Held,
-    /// Records with variable-length fields are packed in here, so that they have fixed offsets too.
+    /// The set that is being read.
     packed: Vec<u8>,
 }
 
@@ -45,6 +45,21 @@ impl Default for Templates {
     fn default() -> Self {
         Self { domains: Tracked::default(), quota: MEMORY, held: Held::default(), packed: Vec::new() }
     }
+}
+
+fn read_flows<const POSSIBLE: u64>(
+    template: &Template,
+    set: &[u8],
+    packed: &mut Vec<u8>,
+    (header, domain): (&Header, &Domain),
+    flows: &mut Vec<Flow>,
+) -> Result<u32, Fault> {
+    let records = template.records::<POSSIBLE>(set, packed)?;
+    let count = records.len() as u32;
+    for record in records {
+        flows.push(record.flow(header, domain));
+    }
+    Ok(count)
 }
 
 impl Templates {
@@ -125,18 +140,19 @@ impl Templates {
     ) -> Result<Option<u32>, Fault> {
         let Some(domain) = self.domains.get(&header.domain) else { return Ok(None) };
         let Some(template) = domain.templates.get(&id) else { return Ok(None) };
-        let (mut count, mut rates, mut boot) = (0, Vec::new(), domain.boot);
-        template.records(set, &mut self.packed, |bytes| {
-            let record = Record { template, bytes };
-            count += 1;
-            if template.definition.options {
-                rates.extend(record.sampling_rate().map(|rate| (Scope::of_options(record), rate)));
-                boot = record.boot().or(boot);
+        if !template.definition.options {
+            let read = if template.elements & !ORDINARY == 0 {
+                read_flows::<ORDINARY>
             } else {
-                let (sampling_rate, sampling) = domain.sampling(record);
-                flows.push(Flow { sampling_rate, sampling, ..record.flow(header, domain.boot) });
-            }
-        })?;
+                read_flows::<{ u64::MAX }>
+            };
+            return read(template, set, &mut self.packed, (header, domain), flows).map(Some);
+        }
+        let (mut count, mut rates, mut boot) = (0, Vec::new(), domain.boot);
+        for record in template.records::<{ u64::MAX }>(set, &mut self.packed)? {
+            rates.extend(record.sampling_rate().map(|rate| (Scope::of_options(record), rate)));
+            (count, boot) = (count + 1, record.boot().or(boot));
+        }
         if boot != domain.boot
             || rates.iter().any(|(scope, rate)| domain.sampling_rates.get(scope) != Some(rate))
         {

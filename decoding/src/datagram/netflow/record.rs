@@ -1,11 +1,9 @@
 //! What a data record means: which of its elements give the addresses, the counters and the sampling rate.
 
-use flowseer_schemas::Millis;
-
+use super::domain::Domain;
 use super::element::Element::{self, *};
 use super::message::Header;
-use super::template::Template;
-use crate::datagram::wire::unsigned;
+use super::template::Slot;
 use crate::{Address, Counts, Direction, Flow};
 
 const FLOW_CREATED: u64 = 1;
@@ -15,32 +13,46 @@ const END_OF_FLOW_DETECTED: u64 = 3;
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    pub template: &'a Template,
+    pub elements: u64,
+    pub slots: &'a [Slot; Element::COUNT],
     pub bytes: &'a [u8],
 }
 
+// All of this is inlined, so that the compiler drops what a template cannot have.
 impl Record<'_> {
-    #[inline]
-    pub fn number(self, element: Element) -> Option<u64> {
-        self.template.bytes(element, self.bytes).map(unsigned)
+    #[inline(always)]
+    fn load<const N: usize>(self, element: Element) -> Option<[u8; N]> {
+        let offset =
+            (self.elements & element.bit() != 0).then_some(self.slots[element as usize].offset as usize)?;
+        self.bytes.get(offset..offset + N)?.try_into().ok()
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn number(self, element: Element) -> Option<u64> {
+        Some(u64::from_be_bytes(self.load(element)?) >> self.slots[element as usize].surplus_bits)
+    }
+
+    #[inline(always)]
     pub fn non_zero(self, element: Element) -> Option<u64> {
         self.number(element).filter(|&value| value != 0)
     }
 
-    #[inline]
-    fn address(self, element: Element) -> Option<Address> {
-        Address::from_slice(self.template.bytes(element, self.bytes)?)
+    #[inline(always)]
+    fn v4(self, element: Element) -> Option<Address> {
+        Some(Address::v4(u32::from_be_bytes(self.load(element)?)))
     }
 
-    #[inline]
-    pub fn flow(self, header: &Header, boot: Option<Millis>) -> Flow {
+    #[inline(always)]
+    fn v6(self, element: Element) -> Option<Address> {
+        Some(Address::from_bits(u128::from_be_bytes(self.load(element)?)))
+    }
+
+    #[inline(always)]
+    pub fn flow(self, header: &Header, domain: &Domain) -> Flow {
+        let (sampling_rate, sampling) = domain.sampling(self);
         let direction = self.number(FlowDirection).and_then(Direction::from_number);
         let (src_addr, dst_addr) = self.addresses(direction);
-        let (start, end) = self.times(header, boot);
-        let nat = |element| self.address(element).and_then(Address::specified);
+        let (start, end) = self.times(header, domain.boot);
         let mut flow = Flow {
             exporter: header.domain.exporter,
             received: header.received,
@@ -56,9 +68,12 @@ impl Record<'_> {
             packets: self.number(Packets),
             reverse_bytes: self.number(ReverseBytes),
             post_bytes: self.number(PostBytes),
-            nat_dst_addr: nat(NatDstV4).or_else(|| nat(NatDstV6)),
+            nat_dst_addr: (self.v4(NatDstV4).and_then(Address::specified))
+                .or(self.v6(NatDstV6).and_then(Address::specified)),
             nat_dst_port: self.non_zero(NatDstPort).map(|port| port as u16),
             direction,
+            sampling_rate,
+            sampling,
             in_if: self.non_zero(InInterface).map(|index| index as u32),
             out_if: self.non_zero(OutInterface).map(|index| index as u32),
             flows: self.non_zero(Flows).map(|flows| flows.try_into().unwrap_or(u32::MAX)),
@@ -71,6 +86,7 @@ impl Record<'_> {
     }
 
     /// Firewalls that do send the usual counter mean a delta by it, whatever the event.
+    #[inline(always)]
     fn other_counters(self, flow: &mut Flow) {
         let event = self.number(FirewallEvent);
         flow.packets =
@@ -100,13 +116,13 @@ impl Record<'_> {
     }
 
     /// A template may hold both families, with zeros in the one that a record does not use.
-    #[inline]
+    #[inline(always)]
     fn addresses(self, direction: Option<Direction>) -> (Option<Address>, Option<Address>) {
-        let v4 = (self.address(SrcV4), self.address(DstV4));
+        let v4 = (self.v4(SrcV4), self.v4(DstV4));
         if v4.0.and_then(Address::specified).or(v4.1.and_then(Address::specified)).is_some() {
             return v4;
         }
-        match (self.address(SrcV6), self.address(DstV6), self.address(StationV4)) {
+        match (self.v6(SrcV6), self.v6(DstV6), self.v4(StationV4)) {
             // A wireless controller names only its client.
             (None, None, station @ Some(_)) if direction == Some(Direction::Egress) => (None, station),
             (None, None, station @ Some(_)) => (station, None),
@@ -116,7 +132,7 @@ impl Record<'_> {
     }
 
     /// One packet in how many, if the record says so (RFC 5477, section 8.2).
-    #[inline]
+    #[inline(always)]
     pub fn sampling_rate(self) -> Option<u32> {
         let ratio = |all: u64, taken: u64| all.saturating_add(taken / 2) / taken;
         let rate = if let (Some(size), Some(population)) =

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::element::{Element, REVERSE};
+use super::record::Record;
 use crate::Fault;
 use crate::datagram::Protocol;
 use crate::datagram::wire::Cursor;
@@ -96,17 +97,19 @@ impl Definition {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Slot {
-    offset: u32,
-    /// Zero where the template lacks the element.
-    length: u32,
+pub struct Slot {
+    pub offset: u32,
+    /// The bits to drop from the 8 bytes at that offset, which leaves the number.
+    pub surplus_bits: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "Definition", into = "Definition")]
 pub struct Template {
     pub definition: Definition,
-    slots: [Slot; Element::COUNT],
+    /// The set of elements that it has.
+    pub elements: u64,
+    pub slots: [Slot; Element::COUNT],
     /// The length of all fixed-length fields together; the slots point into those alone.
     fixed_length: usize,
     /// The fixed bytes before each variable-length field.
@@ -121,7 +124,7 @@ impl From<Template> for Definition {
 
 impl From<Definition> for Template {
     fn from(definition: Definition) -> Self {
-        let mut slots = [Slot::default(); Element::COUNT];
+        let (mut elements, mut slots) = (0, [Slot::default(); Element::COUNT]);
         let (mut offset, mut run_start, mut runs) = (0, 0, Vec::new());
         for field in &definition.fields {
             if field.length == VARIABLE_LENGTH {
@@ -130,14 +133,14 @@ impl From<Definition> for Template {
                 continue;
             }
             // Of a repeated element the first is the outer header's (RFC 7011, section 8).
-            if let Some(slot) =
-                field.element().map(|element| &mut slots[element as usize]).filter(|slot| slot.length == 0)
-            {
-                *slot = Slot { offset, length: field.length.into() };
+            if let Some(element) = field.element().filter(|element| elements & element.bit() == 0) {
+                elements |= element.bit();
+                slots[element as usize] =
+                    Slot { offset, surplus_bits: 64_u32.saturating_sub(8 * u32::from(field.length)) };
             }
             offset += u32::from(field.length);
         }
-        Self { definition, slots, fixed_length: offset as usize, runs }
+        Self { definition, elements, slots, fixed_length: offset as usize, runs }
     }
 }
 
@@ -148,31 +151,39 @@ impl Template {
     }
 
     pub fn has(&self, element: Element) -> bool {
-        self.slots[element as usize].length > 0
+        self.elements & element.bit() != 0
     }
 
+    /// The records of a set, of which only the `POSSIBLE` elements are read. What is too short for a record at the
+    /// set's end is padding.
+    ///
+    /// Their fixed-length fields are copied to `packed`, with room behind them. So any number is one load and a shift.
     #[inline]
-    pub fn bytes<'a>(&self, element: Element, record: &'a [u8]) -> Option<&'a [u8]> {
-        let Slot { offset, length } = self.slots[element as usize];
-        if length == 0 { None } else { record.get(offset as usize..(offset + length) as usize) }
-    }
-
-    /// Calls `visit` with the fixed-length fields of each record in a set. What is too short for a
-    /// record at the set's end is padding.
-    #[inline]
-    pub fn records(
-        &self,
+    pub fn records<'a, const POSSIBLE: u64>(
+        &'a self,
         set: &[u8],
-        packed: &mut Vec<u8>,
-        mut visit: impl FnMut(&[u8]),
-    ) -> Result<(), Fault> {
-        if self.runs.is_empty() {
-            set.chunks_exact(self.fixed_length).for_each(visit);
-            return Ok(());
-        }
-        let mut cursor = Cursor::new(set, "a record");
+        packed: &'a mut Vec<u8>,
+    ) -> Result<impl ExactSizeIterator<Item = Record<'a>>, Fault> {
+        packed.clear();
+        let count = if self.runs.is_empty() {
+            packed.extend_from_slice(set);
+            set.len() / self.fixed_length
+        } else {
+            self.pack(set, packed)?
+        };
+        packed.extend([0; 8]);
+        let packed = &packed[..];
+        Ok((0..count).map(move |index| Record {
+            elements: self.elements & POSSIBLE,
+            slots: &self.slots,
+            bytes: &packed[index * self.fixed_length..],
+        }))
+    }
+
+    /// Leaves out the variable-length fields, and returns the number of records.
+    fn pack(&self, set: &[u8], packed: &mut Vec<u8>) -> Result<usize, Fault> {
+        let (mut cursor, mut count) = (Cursor::new(set, "a record"), 0);
         while cursor.rest.len() >= self.fixed_length + self.runs.len() {
-            packed.clear();
             for &run in &self.runs {
                 packed.extend_from_slice(cursor.take(run)?);
                 let length = match cursor.u8()? {
@@ -181,9 +192,9 @@ impl Template {
                 };
                 cursor.take(length.into())?;
             }
-            packed.extend_from_slice(cursor.take(self.fixed_length - packed.len())?);
-            visit(packed);
+            count += 1;
+            packed.extend_from_slice(cursor.take(count * self.fixed_length - packed.len())?);
         }
-        Ok(())
+        Ok(count)
     }
 }

@@ -23,12 +23,13 @@ pub fn from_uptimes(exported: Millis, uptime: Option<u32>, first: u32, last: u32
 }
 
 impl Record<'_> {
+    #[inline(always)]
     pub fn boot(self) -> Option<Millis> {
         self.non_zero(BootMillis).map(|millis| Millis(millis as i64))
     }
 
     /// Absolute times come first, then uptimes, then what a duration or the time of an event tells.
-    #[inline]
+    #[inline(always)]
     pub fn times(self, header: &Header, boot: Option<Millis>) -> (Option<Millis>, Option<Millis>) {
         let exported = header.exported;
         let mut start = self.absolute_time([StartMillis, StartNtp, StartSeconds, StartMicrosAgo], exported);
@@ -53,7 +54,7 @@ impl Record<'_> {
         (start.or_else(|| Some(end? - duration?)), end)
     }
 
-    #[inline]
+    #[inline(always)]
     fn absolute_time(
         self,
         [millis, ntp, seconds, micros_ago]: [Element; 4],

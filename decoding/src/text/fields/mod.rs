@@ -1,5 +1,6 @@
 //! A flow from named values. One table of names serves every producer, in rows and in JSON alike.
 
+mod flat;
 mod json;
 mod names;
 mod times;

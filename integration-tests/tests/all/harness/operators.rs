@@ -9,7 +9,7 @@ use flowseer_decoding::message::Format;
 use flowseer_operators::aggregate::{self, Aggregator, Gathered, Lanes};
 use flowseer_operators::devices::{DeviceForecaster, HourWindows};
 use flowseer_operators::exporters::Sightings;
-use flowseer_operators::inference::{Model, Provider, Runtime};
+use flowseer_operators::inference::{Model, Processor, Runtime};
 use flowseer_operators::partial::Partial;
 use flowseer_operators::rates::{RateForecaster, RateModels, SecondWindows};
 use flowseer_operators::settings::Settings;
@@ -24,7 +24,7 @@ use super::outputs::Outputs;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let library = std::env::var("ORT_DYLIB_PATH").expect("run this through ./just");
-    Runtime::load(Path::new(&library), Provider::Cpu).unwrap()
+    Runtime::load(Path::new(&library), 2.try_into().unwrap()).unwrap()
 });
 
 pub fn rate_forecaster(settings: &Settings) -> RateForecaster {
@@ -33,7 +33,7 @@ pub fn rate_forecaster(settings: &Settings) -> RateForecaster {
 
 fn model(task: Task) -> Model {
     let onnx = std::fs::read(super::repository().join("pipeline/models").join(task.file_name())).unwrap();
-    Model::load(&RUNTIME, &onnx, task, "starter").unwrap()
+    Model::load(&RUNTIME, Processor::Cpu, &onnx, task, "starter").unwrap()
 }
 
 #[derive(Clone, Debug)]

@@ -58,7 +58,7 @@ pub fn goflow2_json(flow: &Flow) -> Value {
 }
 
 pub fn goflow2_protobuf(flow: &Flow) -> Vec<u8> {
-    let octets = |address: Address| address.0[if address.is_v4() { 12 } else { 0 }..].to_vec();
+    let octets = |address: Address| address.octets()[if address.is_v4() { 12 } else { 0 }..].to_vec();
     let message = FlowMessage {
         kind: 4,
         src_addr: octets(flow.src_addr.unwrap()),

@@ -1,9 +1,12 @@
 //! What a part of the pipeline has to do, for a worker to drive it.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use flowseer_schemas::stored::{Changes, State};
 use flowseer_schemas::topics::Topic;
 use rdkafka::message::BorrowedMessage;
+use serde::Serialize;
 
 use super::Input;
 use crate::kafka::producer::Outgoing;
@@ -13,9 +16,53 @@ use crate::observed::Observed;
 #[derive(Default)]
 pub struct Outbox {
     pub messages: Vec<Outgoing>,
+    pub(super) series: Vec<Series>,
+    in_series: usize,
     pub observed: Observed,
     /// Commit now, even with no messages.
     pub urgent: bool,
+}
+
+/// Takes a message's key and value.
+type Sink<'a> = &'a mut dyn FnMut(Option<&[u8]>, Option<&[u8]>) -> Result<()>;
+/// Messages that are turned into JSON only as they are sent, since a large network's hour would take a gigabyte.
+type Series = (Topic, Box<dyn FnOnce(Sink<'_>) -> Result<()>>);
+
+impl Outbox {
+    pub fn publish<T: Serialize + 'static>(
+        &mut self,
+        topic: Topic,
+        values: Vec<T>,
+        key: fn(&T) -> Option<&str>,
+    ) {
+        let count = values.len();
+        let write = move |sink: Sink<'_>| {
+            let mut json = Vec::new();
+            values.into_iter().try_for_each(|value| {
+                json.clear();
+                serde_json::to_writer(&mut json, &value)?;
+                sink(key(&value).map(str::as_bytes), Some(&json))
+            })
+        };
+        self.add(count, (topic, Box::new(write)));
+    }
+
+    /// Writes tombstones, in order with what is published.
+    pub fn withdraw(&mut self, topic: Topic, keys: Vec<Arc<str>>) {
+        self.add(
+            keys.len(),
+            (topic, Box::new(move |sink| keys.iter().try_for_each(|key| sink(Some(key.as_bytes()), None)))),
+        );
+    }
+
+    fn add(&mut self, count: usize, series: Series) {
+        self.in_series += count;
+        self.series.extend((count > 0).then_some(series));
+    }
+
+    pub fn count(&self) -> usize {
+        self.messages.len() + self.in_series
+    }
 }
 
 pub struct Wiring {
@@ -52,6 +99,11 @@ pub trait Role: Send {
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work>;
     /// Always called right after `work`.
     fn save(&mut self, changes: &mut Changes) -> Result<()>;
+
+    /// Whether it gains from taking more of a backlog into one transaction.
+    fn has_room(&self) -> bool {
+        false
+    }
 
     /// Whether `work` has to finish what has been accepted before any more is.
     fn is_at_barrier(&self) -> bool {

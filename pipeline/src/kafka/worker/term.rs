@@ -5,6 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use flowseer_schemas::Millis;
 use flowseer_schemas::messages::Counters;
 use flowseer_schemas::stored::{self, Changes};
 use flowseer_schemas::topics::Topic;
@@ -17,8 +18,10 @@ use tracing::info;
 use super::input::offset_key;
 use super::member::Member;
 use super::{CHECK_INTERVAL, Input, Outbox, Role, Wiring, Work, Worker};
+use crate::clock;
 use crate::kafka::failure::{Failure, UnknownOutcome};
-use crate::kafka::producer::{Mode, Outgoing, Sender};
+use crate::kafka::incoming::written;
+use crate::kafka::producer::{Mode, Outgoing, Record, Sender};
 use crate::kafka::state::StateTopic;
 use crate::kafka::{Cluster, REQUEST_TIMEOUT, timed_out};
 use crate::service::metrics::METRICS;
@@ -27,7 +30,12 @@ use crate::service::metrics::METRICS;
 /// While that would be less than the state to be written, it waits up to the second.
 const CHECKPOINT_INTERVALS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(300)];
 const LANE_READ_LIMIT: Duration = Duration::from_millis(100);
-const MAX_READ_BYTES: usize = 64 << 20;
+const MAX_READ_BYTES: usize = 128 << 20;
+/// Messages that were written this long ago are a backlog, of which a transaction takes up to a second's reading.
+const BACKLOG_MILLIS: i64 = 3_000;
+const BACKLOG_READ_LIMIT: Duration = Duration::from_secs(1);
+/// Between two looks at the clock, which costs as much as a small message.
+const BURST_MESSAGES: usize = 32;
 const OFFSETS_TIMEOUT: Duration = Duration::from_secs(10);
 const FENCED_AT_ONCE: usize = 16;
 
@@ -165,9 +173,7 @@ impl<'a> Term<'a> {
             let (committed_at, state_bytes) = self.last_commit;
             let due =
                 committed_at.elapsed() > CHECKPOINT_INTERVALS[usize::from(self.unsaved_bytes < state_bytes)];
-            if !self.outbox.messages.is_empty()
-                || self.outbox.urgent
-                || (self.unsaved_bytes > 0 && (stopping || due))
+            if self.outbox.count() > 0 || self.outbox.urgent || (self.unsaved_bytes > 0 && (stopping || due))
             {
                 self.commit(role)?;
             }
@@ -182,29 +188,47 @@ impl<'a> Term<'a> {
     }
 
     fn read(&mut self, role: &mut dyn Role) -> Result<()> {
-        let lingers = self.wiring.lingers;
-        let deadline = Instant::now()
-            + if lingers { self.worker.cluster.config.commit_interval } else { LANE_READ_LIMIT };
-        let mut bytes = 0;
-        while let Some(left) = deadline
-            .checked_duration_since(Instant::now())
-            .filter(|_| bytes < MAX_READ_BYTES && !role.is_at_barrier())
-        {
-            let hurry = !lingers && bytes > 0;
-            let message = self.member.poll(if hurry { Duration::ZERO } else { left.min(LANE_READ_LIMIT) })?;
+        let (lingers, started, before) = (self.wiring.lingers, Instant::now(), self.unsaved_bytes);
+        let mut limit = if lingers { self.worker.cluster.config.commit_interval } else { LANE_READ_LIMIT };
+        while let Some(left) = limit.checked_sub(started.elapsed()) {
+            let hurry = !lingers && self.unsaved_bytes > before;
+            let last =
+                self.read_burst(role, if hurry { Duration::ZERO } else { left.min(LANE_READ_LIMIT) })?;
             if self.member.disturbances() != self.disturbances
-                || (message.is_none() && (hurry || self.worker.service.shutdown.requested()))
+                || self.unsaved_bytes - before >= MAX_READ_BYTES
+                || role.is_at_barrier()
+                || (last.is_none() && (hurry || self.worker.service.shutdown.requested()))
             {
                 break;
             }
-            if let Some(message) = message {
-                role.accept(&message, &mut self.outbox)?;
-                self.input.offsets.insert(message.partition(), message.offset() + 1);
-                bytes += 1 + message.payload_len();
+            // Nobody waits for a backlog's next tenth of a second, and a larger batch has fewer sums for its flows.
+            if started.elapsed() >= limit
+                && last.is_some_and(|last| clock::now() - last > BACKLOG_MILLIS)
+                && role.has_room()
+            {
+                limit = BACKLOG_READ_LIMIT.min(limit + LANE_READ_LIMIT);
             }
         }
-        self.unsaved_bytes += bytes;
         Ok(())
+    }
+
+    /// Waits for one message, and takes those that are at hand behind it. Returns when the last was written.
+    fn read_burst(&mut self, role: &mut dyn Role, mut patience: Duration) -> Result<Option<Millis>> {
+        let mut last = None;
+        for _ in 0..BURST_MESSAGES {
+            let message = self.member.poll(std::mem::take(&mut patience))?;
+            let Some(message) = message.filter(|_| self.member.disturbances() == self.disturbances) else {
+                break;
+            };
+            role.accept(&message, &mut self.outbox)?;
+            self.input.offsets.insert(message.partition(), message.offset() + 1);
+            self.unsaved_bytes += 1 + message.payload_len();
+            last = Some(written(&message));
+            if role.is_at_barrier() {
+                break;
+            }
+        }
+        Ok(last)
     }
 
     fn commit(&mut self, role: &mut dyn Role) -> Result<()> {
@@ -224,6 +248,10 @@ impl<'a> Term<'a> {
 
         let (sender, outbox, mut names) = (&self.sender, std::mem::take(&mut self.outbox), BTreeMap::new());
         sender.producer.begin_transaction()?;
+        for (topic, write) in outbox.series {
+            let topic = self.worker.cluster.config.topic(topic);
+            write(&mut |key, payload| Ok(sender.send(Record { key, payload, ..Record::to(&topic) })?))?;
+        }
         for message in outbox.messages {
             let topic =
                 names.entry(message.topic).or_insert_with(|| self.worker.cluster.config.topic(message.topic));
