@@ -32,6 +32,10 @@ acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") b
     scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos
     "{{ python }}" -m pytest -q -s -m long training/tests
 
+# Test the Helm chart on a real API server, and run its pods' commands on real Kafka; `-m long` retrains
+k8s-test *arguments: (setup "build checkout kafka kubernetes onnxruntime programs promtool python") build
+    scripts/with-kafka "{{ python }}" -m pytest -q k8s/tests "$@"
+
 # Measure speed beside peers; `./just bench --help` lists the benchmarks
 bench *arguments: (setup "build checkout kafka onnxruntime programs python streams") (build "--release")
     cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench "$@"
