@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "flowseer.metadata" (list $ "pods") | nindent 2 }}
+automountServiceAccountToken: false

@@ -1,0 +1,40 @@
+# A Deployment for each role, and all that the chart has. It needs KEDA and the Prometheus operator.
+settings:
+  kafka:
+    brokers: kafka-0.kafka.kafka.svc:9092,kafka-1.kafka.kafka.svc:9092
+    partitions: 6
+    retention: 30days  # for retraining: its 21 days, and 9 to warm up
+  collect:
+    allowed: [192.0.2.0/24]
+  devices:
+    networks: [10.0.0.0/8, "2001:db8::/32"]
+    max_tracked: 1000000
+  exporters:
+    - addresses: [192.0.2.200]
+      default_sampling_rate: 1000
+
+perRole: true
+autoscaling:
+  by: lag
+  minReplicas: 2
+rates:
+  replicas: 2
+collect:
+  enabled: true
+  replicas: 2
+serve:
+  enabled: true
+  replicas: 2
+  token: {name: flowseer-dashboard, key: token}
+
+backtest:
+  enabled: true
+retrain:
+  enabled: true
+
+monitoring:
+  labels: {release: prometheus}
+  serviceMonitor: true
+  dashboard: true
+  alerts:
+    enabled: true
