@@ -27,6 +27,10 @@ test: (setup "browser build checkout kafka onnxruntime programs python") build
     scripts/with-kafka "{{ python }}" -m pytest -q integration-tests/python
     "{{ python }}" -m pytest -q training/tests
 
+# Install the wheel, and the last commit with `cargo install`, and use each from another folder
+install-test: (setup "build checkout kafka python") build
+    scripts/with-kafka "{{ python }}" -m pytest -q -m install integration-tests/python
+
 # Run the long tests, optimised
 acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") build (build "--release")
     scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos
@@ -39,6 +43,10 @@ k8s-test *arguments: (setup "build checkout kafka kubernetes onnxruntime program
 # Measure speed beside peers; `./just bench --help` lists the benchmarks
 bench *arguments: (setup "build checkout kafka onnxruntime programs python streams") (build "--release")
     cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench "$@"
+
+# Try some benchmarks on tiny workloads
+bench-test: (setup "build checkout kafka onnxruntime programs python streams") build
+    cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench --short --runs 1 throughput close pcap cuda lookup
 
 # Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails
 chaos faults="100" seed="1": (setup "build checkout kafka onnxruntime") (build "--release")

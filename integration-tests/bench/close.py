@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from contextlib import closing
+from copy import deepcopy
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -18,26 +19,25 @@ from .workload import PARTITIONS, Collector
 MODEL = Path(__file__).parents[2] / "pipeline/models/devices.onnx"
 
 
-def seed(bench: Bench, topic: str, traffic: Traffic) -> None:
-    bench.admin.create_topics([NewTopic(topic, 1, config={"cleanup.policy": "compact"})])[topic].result()
+def seed(bench: Bench, topics: list[str], traffic: Traffic) -> None:
+    for topic in topics:
+        bench.admin.create_topics([NewTopic(topic, 1, config={"cleanup.policy": "compact"})])[topic].result()
     addresses = "\n".join(str(IPv4Address(address)) for address in traffic.addresses.tolist())
     command = [
         str(bench.binaries / "examples/seed_week"),
         bench.brokers,
-        topic,
+        ",".join(topics),
         str(MODEL),
         str(traffic.hour),
     ]
     subprocess.run(command, input=addresses, text=True, check=True)
 
 
-def measure(bench: Bench, devices: int) -> list[float]:
+def measure(bench: Bench, published: Published, traffic: Traffic) -> list[float]:
     """Every device has traffic in the hour that closes."""
-    published, traffic = Published(bench), Traffic(Workload(devices, 3 * devices))
     flows, thresholds, forecasts = (
         f"{published.prefix}.{name}.v1" for name in ("flows", "thresholds", "device-forecasts")
     )
-    seed(bench, f"{published.prefix}.devices-state.v1", traffic)
     bench.create(flows, PARTITIONS)
     process = bench.flowseer("run", kafka__prefix=published.prefix)
     process.wait_for("devices: working on")
@@ -86,6 +86,11 @@ def run(bench: Bench) -> None:
         ]
     ]
     for devices in (80, 800) if bench.short else (100_000, 1_000_000):
-        runs = [measure(bench, devices) for _ in range(bench.runs)]
+        traffic, outputs = (
+            Traffic(Workload(devices, 3 * devices)),
+            [Published(bench) for _ in range(bench.runs)],
+        )
+        seed(bench, [f"{published.prefix}.devices-state.v1" for published in outputs], traffic)
+        runs = [measure(bench, published, deepcopy(traffic)) for published in outputs]
         rows.append([f"{devices:,}", *(spread(values, 1) for values in zip(*runs, strict=True))])
     table(*rows)

@@ -1,6 +1,6 @@
 //! For a benchmark: gives the device lane a synthetic week's state, without the hours that forecasting it would take.
 //!
-//! Usage: seed_week BROKERS STATE_TOPIC MODEL UNIX_SECONDS, with one address a line as input. The week ends at that
+//! Usage: seed_week BROKERS STATE_TOPIC,... MODEL UNIX_SECONDS, with one address a line as input. The week ends at that
 //! time. Devices early in the list are active more often, and 28% of all are in any hour.
 
 use std::error::Error;
@@ -25,8 +25,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 const PARTITIONS: u32 = 4;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, brokers, topic, model, end] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("usage: seed_week BROKERS STATE_TOPIC MODEL UNIX_SECONDS".into());
+    let [_, brokers, topics, model, end] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("usage: seed_week BROKERS STATE_TOPIC,... MODEL UNIX_SECONDS".into());
     };
     let devices = std::io::stdin().lines().map(|line| Ok(Device::Prefix(line?.parse::<IpAddr>()?.into())));
     let devices: Vec<_> = devices.collect::<Result<_, Box<dyn Error>>>()?;
@@ -66,8 +66,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     windows.save(&mut changes).and_then(|()| forecaster.save(&mut changes))?;
     let producer: BaseProducer =
         ClientConfig::new().set("bootstrap.servers", brokers).set("compression.type", "lz4").create()?;
-    for (entry, value) in changes.0 {
-        for (index, piece) in value.unwrap_or_default().chunks(CHUNK_BYTES).enumerate() {
+    for (topic, (entry, value)) in
+        topics.split(',').flat_map(|topic| changes.0.iter().map(move |change| (topic, change)))
+    {
+        for (index, piece) in value.as_deref().unwrap_or_default().chunks(CHUNK_BYTES).enumerate() {
             let key = format!("{entry}#{index}");
             producer.send(BaseRecord::to(topic).key(&key).payload(piece)).map_err(|(error, _)| error)?;
         }

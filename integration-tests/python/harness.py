@@ -1,9 +1,12 @@
 """The real binary in a scratch folder."""
 
+import json
 import os
 import re
 import subprocess
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -30,6 +33,18 @@ def wait_until(what, find, seconds=120):
     return found
 
 
+def get(url, **headers):
+    """The status, and the body: parsed if it is JSON."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        response = opener.open(urllib.request.Request(url, headers=headers))
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        is_json = response.headers.get_content_type() == "application/json"
+        return response.status, json.load(response) if is_json else response.read()
+
+
 class Process(subprocess.Popen):
     def __init__(self, command, log, **options):
         self.log_path = log
@@ -52,6 +67,7 @@ class Process(subprocess.Popen):
 class Sandbox:
     def __init__(self, folder):
         self.folder, self.environment, self.processes = folder, dict(os.environ), []
+        self.binary = built("flowseer")
 
     def __enter__(self):
         return self
@@ -71,7 +87,7 @@ class Sandbox:
         return self.processes[-1]
 
     def start(self, arguments):
-        return self.spawn(built("flowseer"), *arguments.split())
+        return self.spawn(self.binary, *arguments.split())
 
     def run(self, arguments, code=0):
         """Returns standard output and standard error together."""

@@ -2,8 +2,6 @@
 
 import json
 import re
-import urllib.error
-import urllib.request
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,7 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
-from harness import REPOSITORY, wait_until
+from harness import REPOSITORY, get, wait_until
 from messages import device_forecast, hour, publish
 
 SCHEMAS = {file.stem: json.loads(file.read_text()) for file in (REPOSITORY / "schemas/json").iterdir()}
@@ -21,17 +19,6 @@ TOKEN = "a-token-of-the-tests"
 def validator(schema):
     Draft202012Validator.check_schema(schema)
     return Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
-
-
-def get(url, **headers):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        response = opener.open(urllib.request.Request(url, headers=headers))
-    except urllib.error.HTTPError as error:
-        response = error
-    with response:
-        is_json = response.headers.get_content_type() == "application/json"
-        return response.status, json.load(response) if is_json else response.read()
 
 
 def read_all(kafka, topic):

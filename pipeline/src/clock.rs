@@ -6,11 +6,25 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use flowseer_schemas::Millis;
+use flowseer_decoding::text::cells::Calendar;
+use flowseer_schemas::{Millis, Second};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub fn now() -> Millis {
     DateTime::<Utc>::from(SystemTime::now()).into()
+}
+
+/// A time on the command line.
+pub fn time_argument(text: &str) -> Result<Second, String> {
+    let time = match text.strip_prefix("now") {
+        Some("") => Some(now()),
+        Some(ago) => ago.strip_prefix('-').and_then(|ago| {
+            Some(now() - i64::try_from(humantime::parse_duration(ago).ok()?.as_millis()).ok()?)
+        }),
+        None => Calendar::default().time(text).ok(),
+    };
+    time.map(Millis::second)
+        .ok_or("write it like 2024-03-25, 2024-03-25T14:00:00Z, now or now-14days".to_owned())
 }
 
 /// Set by SIGTERM or SIGINT: finish the work in hand, then stop.

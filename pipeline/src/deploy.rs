@@ -25,6 +25,9 @@ pub struct Args {
     /// Deploy even models that `train` found no better than those in use
     #[arg(long)]
     force: bool,
+    /// Deploy only the lanes whose new models `train` found better, and succeed even if there is none
+    #[arg(long, conflicts_with_all = ["force", "reset"])]
+    if_better: bool,
 }
 
 /// What `train` leaves beside its models.
@@ -40,22 +43,37 @@ struct Verdict {
 }
 
 /// `train` fills its folder up with models that it did not train, and those must not replace deployed ones.
-fn tasks_to_deploy(folder: &Path, force: bool) -> Result<Vec<Task>> {
+fn tasks_to_deploy(folder: &Path, args: &Args) -> Result<Vec<Task>> {
     let (mut tasks, report) = (Vec::from(Task::ALL), folder.join("training.json"));
     tasks.retain(|task| folder.join(task.file_name()).exists());
-    if report.exists() {
-        let Training { trained } = serde_json::from_slice(&std::fs::read(&report)?)
-            .with_context(|| format!("cannot read {}", report.display()))?;
-        let worse = Vec::from_iter(
-            trained.iter().filter(|(_, verdict)| verdict.better == Some(false)).map(|(name, _)| name),
-        );
-        ensure!(
-            force || worse.is_empty(),
-            "`train` found the models for {worse:?} no better than those in use; --force deploys them anyway"
-        );
-        tasks.retain(|task| trained.keys().any(|name| name.starts_with(task.name())));
-    }
     ensure!(!tasks.is_empty(), "{} holds neither devices.onnx nor rates.onnx", folder.display());
+    if !report.exists() && !args.if_better {
+        return Ok(tasks);
+    }
+    let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&report)?)?);
+    let Training { trained } = read().with_context(|| format!("cannot read {}", report.display()))?;
+    let verdicts = |task: Task| {
+        trained
+            .iter()
+            .filter(move |(name, _)| name.starts_with(task.name()))
+            .map(|(_, verdict)| verdict.better)
+    };
+    tasks.retain(|&task| verdicts(task).next().is_some());
+    if args.if_better {
+        for task in tasks.extract_if(.., |&mut task| verdicts(task).any(|better| better != Some(true))) {
+            println!("{}: the models in use stay, since not all new ones were found better", task.name());
+        }
+        return Ok(tasks);
+    }
+    let worse = Vec::from_iter(
+        trained.iter().filter(|(_, verdict)| verdict.better == Some(false)).map(|(name, _)| name),
+    );
+    ensure!(
+        args.force || worse.is_empty(),
+        "`train` found the models for {worse:?} no better than those in use; --force deploys them anyway, and \
+         --if-better the other lane's"
+    );
+    ensure!(!tasks.is_empty(), "{} names no model that was trained", report.display());
     Ok(tasks)
 }
 
@@ -66,7 +84,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         Some(folder) => {
             // The lanes check them too, but could only say so in their logs.
             let models = Models::open(&config.inference)?;
-            for task in tasks_to_deploy(folder, args.force)? {
+            for task in tasks_to_deploy(folder, args)? {
                 let files = models.read(Some(folder), task)?;
                 match task {
                     Task::Devices => drop(models.devices(&files, &config.settings())?),
@@ -77,8 +95,11 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         }
     }
 
+    if lanes.is_empty() {
+        return Ok(());
+    }
     let cluster = Cluster::connect(&config.kafka)?;
-    cluster.create_topics(&Vec::from_iter(lanes.iter().map(|(task, _)| deployment::topics(*task).0)))?;
+    cluster.create_topics(&Vec::from_iter(lanes.iter().map(|(task, _)| deployment::lane(*task).input)))?;
     // One id and one transaction, so that two deployments cannot mix and half of one never arrives.
     let sender = Sender::new(
         &cluster,

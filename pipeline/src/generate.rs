@@ -10,10 +10,10 @@ use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Millis, Second};
 use tracing::info;
 
-use crate::clock::{self, Shutdown};
+use crate::clock::{self, Shutdown, time_argument};
 use crate::config::Config;
 use crate::files::capture::CaptureWriter;
-use crate::files::{progress_bar, time_argument};
+use crate::files::progress_bar;
 use crate::kafka::Cluster;
 use crate::kafka::flows::FlowsWriter;
 

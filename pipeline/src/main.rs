@@ -1,11 +1,13 @@
 //! The `flowseer` command: settings, Kafka and files around the operators.
 
 mod backtest;
+mod check;
 mod clock;
 mod collect;
 mod config;
 mod decode;
 mod deploy;
+mod environment;
 mod files;
 mod generate;
 mod kafka;
@@ -17,11 +19,11 @@ mod serve;
 mod service;
 mod training;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::config::{Config, LogFormat};
@@ -64,6 +66,12 @@ enum Command {
     Compare(training::Args),
     /// Find out how much training data a stream needs, which, and how fresh
     Study(training::Args),
+    /// Try the settings, the broker, the rights, the topics, the input and the models, and say what to mend
+    Check(live::Args),
+    /// Print the settings in force as TOML, with secrets hidden
+    Settings,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -88,6 +96,13 @@ fn run(command: &Command, config: &Config) -> anyhow::Result<ExitCode> {
         Command::Generate(args) => generate::run(args, config)?,
         Command::Backtest(args) => backtest::run(args, config)?,
         Command::Serve(args) => serve::run(args, config)?,
+        Command::Check(args) => return Ok(check::run(args, config)),
+        Command::Settings => stdout().write_all(toml::to_string(config)?.as_bytes())?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "flowseer", &mut script);
+            stdout().write_all(&script)?;
+        }
         Command::Deploy(args) => deploy::run(args, config)?,
         Command::Train(args) => return training::run("train", args, config),
         Command::Compare(args) => return training::run("compare", args, config),

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use crate::config::{InferenceConfig, Provider};
+use crate::environment;
 use crate::service::metrics::METRICS;
 
 /// Of one lane's models together. They are held in memory and in the lane's state.
@@ -72,13 +73,13 @@ pub struct Models {
 
 impl Models {
     pub fn open(config: &InferenceConfig) -> Result<Self> {
-        let from_environment =
-            std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let library =
-            config.library.clone().or(from_environment).unwrap_or_else(|| "libonnxruntime.so".into());
+        let library = config.library.clone().unwrap_or_else(environment::onnx_runtime);
         let threads = config.threads.unwrap_or(std::thread::available_parallelism()?.min(DEFAULT_THREADS));
         let runtime = Runtime::load(&library, threads).map_err(|error| {
-            anyhow!("{error}. Point the setting `inference.library`, or ORT_DYLIB_PATH, at the libonnxruntime.so inside the `onnxruntime` wheel")
+            anyhow!(
+                "{error}. `pip install onnxruntime` gets it: do that in the active Python environment, or point the setting \
+                 `inference.library`, or ORT_DYLIB_PATH, at the libonnxruntime.so inside that wheel"
+            )
         })?;
         Ok(Self { runtime, provider: config.provider, folder: config.models.clone() })
     }

@@ -77,16 +77,24 @@ impl Observed {
         lines
     }
 
-    pub fn warn(&self) {
-        self.tally.unmatched_warnings().iter().for_each(|warning| warn!("{warning}"));
-        let too_old = self.tally.get(Counter::TooOldBytes);
+    /// What makes the volumes doubtful, each with what to do about it.
+    pub fn warnings(&self) -> Vec<String> {
+        let (mut warnings, too_old) = (self.tally.unmatched_warnings(), self.tally.get(Counter::TooOldBytes));
         if too_old > self.tally.get(Counter::ReportedBytes) / 20 {
-            warn!(
+            warnings.push(format!(
                 "{too_old} bytes were for hours that could no longer be revised: check that receive times do not jump, or raise `devices.revision_hours`"
-            );
+            ));
         }
-        let doubtful = self.exporters.iter().filter_map(|(name, seen)| Some((name, seen.warning()?)));
-        doubtful.take(MAX_EXPORTERS_SHOWN).for_each(|(name, warning)| warn!("exporter {name}: {warning}"));
+        let doubtful = self
+            .exporters
+            .iter()
+            .filter_map(|(name, seen)| Some(format!("exporter {name}: {}", seen.warning()?)));
+        warnings.extend(doubtful.take(MAX_EXPORTERS_SHOWN));
+        warnings
+    }
+
+    pub fn warn(&self) {
+        self.warnings().iter().for_each(|warning| warn!("{warning}"));
     }
 
     /// Returns whether there was anything to tell.

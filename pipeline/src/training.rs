@@ -46,7 +46,8 @@ pub fn run(command: &str, args: &Args, config: &Config) -> Result<ExitCode> {
     for (path, source) in SOURCES {
         write(&scratch.path().join("flowseer_training").join(path), source.as_bytes())?;
     }
-    let mut python = Command::new(&config.training.python);
+    let interpreter = config.training.python.clone().unwrap_or_else(crate::environment::python);
+    let mut python = Command::new(&interpreter);
     // With a safe path, a folder of that name where the command is run cannot take the package's place.
     python.env("PYTHONSAFEPATH", "1").args(["-B", "-m", "flowseer_training", command]).args(&args.arguments);
     let inherited = std::env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
@@ -79,7 +80,7 @@ pub fn run(command: &str, args: &Args, config: &Config) -> Result<ExitCode> {
     let mut child = python.spawn().with_context(|| {
         format!(
             "cannot run {}; training needs Python 3.11 or later (setting `training.python`)",
-            config.training.python.display()
+            interpreter.display()
         )
     })?;
     while child.try_wait()?.is_none() && !shutdown.requested() {
@@ -98,7 +99,7 @@ fn write(path: &Path, content: &[u8]) -> std::io::Result<()> {
 
 fn models_in_use(task: Task, deployed: bool, config: &Config) -> Result<Files> {
     if deployed {
-        let topic = config.kafka.topic(deployment::topics(task).1);
+        let topic = config.kafka.topic(deployment::lane(task).state);
         let (_, state) = StateTopic::load(&Cluster::connect(&config.kafka)?, task.name(), topic.clone())
             .with_context(|| format!("cannot read {topic}"))?;
         let files = deployment::in_force(&state)?;

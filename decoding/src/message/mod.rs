@@ -4,8 +4,10 @@ pub mod akvorado;
 pub mod goflow2;
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use flowseer_schemas::Millis;
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::datagram::is_flow_export;
@@ -67,6 +69,9 @@ const JSON_KEYS: &[(&str, Look)] = &[
     ("\"id.orig_h\"", Look::Foreign("a Zeek log in a topic")),
 ];
 
+static FINDERS: LazyLock<Vec<Finder<'_>>> =
+    LazyLock::new(|| JSON_KEYS.iter().map(|(key, _)| Finder::new(key)).collect());
+
 impl Look {
     pub fn of(payload: &[u8]) -> Self {
         if is_flow_export(payload) {
@@ -85,9 +90,8 @@ impl Look {
             }
             text if text.starts_with(b"netflow,") => Self::Foreign("Telegraf's line protocol"),
             text if text.trim_ascii_start().starts_with(b"{") => {
-                let known =
-                    JSON_KEYS.iter().find(|(key, _)| memchr::memmem::find(text, key.as_bytes()).is_some());
-                known.map_or(Self::Foreign("JSON from an unknown producer"), |&(_, look)| look)
+                let known = FINDERS.iter().position(|finder| finder.find(text).is_some());
+                known.map_or(Self::Foreign("JSON from an unknown producer"), |index| JSON_KEYS[index].1)
             }
             _ => Self::Unknown,
         }

@@ -128,10 +128,15 @@ fn in_a_backlog_they_take_over_where_they_would_have_live_and_only_in_the_lane_t
     advance(0..63);
     sandbox.write("training.json", r#"{"format": 1, "trained": {"devices": {"better": false}}}"#);
     sandbox.refuses("deploy .", &["devices", "no better", "--force"]);
+    assert!(sandbox.run("deploy . --if-better").starts_with("devices: the models in use stay"));
     sandbox.run("deploy . --force");
     advance(63..70);
-    sandbox.write("training.json", r#"{"format": 1, "trained": {"rates/all": {"better": true}}}"#);
-    sandbox.run("deploy .");
+    sandbox.write("devices.onnx", edited("devices.onnx", &[("ganet-c-", "unknown-")]));
+    sandbox.write(
+        "training.json",
+        r#"{"format": 1, "trained": {"devices": {"better": null}, "rates/all": {"better": true}}}"#,
+    );
+    sandbox.run("deploy . --if-better");
     advance(70..123);
 
     kafka.wait_for(&mut sandbox.start("run --role devices,rates"), NOON + 123 * 60);

@@ -3,6 +3,7 @@
 mod anomalies;
 mod captures;
 mod chaos;
+mod check;
 mod client;
 mod collect;
 mod command_line;

@@ -248,6 +248,21 @@ fn the_documented_rights_suffice(secured: &Secured) {
     crate::live::start_run(&user("admin")).stop();
     user("nobody").refuses("run --role rates", &["flowseer.rates.v1", "authorization failed"]);
 
+    ["aggregate", "devices", "rates"]
+        .iter()
+        .for_each(|role| _ = user(role).run(&format!("check --role {role}")));
+    let lacking = user("aggregate").fails("check --role rates");
+    for right in [
+        "Read on the topic flowseer.rate-counts.v1",
+        "the group flowseer.rates",
+        "ids that start with flowseer.rates.",
+    ] {
+        assert!(
+            lacking.contains(right) && !lacking.contains("Write on the topic flowseer.counters"),
+            "{lacking}"
+        );
+    }
+
     let mut roles = ["aggregate", "devices", "rates"]
         .map(|role| (user(role), role))
         .map(|(sandbox, role)| (sandbox.start(&format!("run --role {role}")), sandbox));

@@ -14,6 +14,12 @@ use crate::settings::ThresholdSettings;
 // DataFusion's percentile functions interpolate or approximate, so it ranks, and the row is picked here.
 const RANK: &str = "SELECT bytes FROM volumes ORDER BY bytes";
 const MILLION: u64 = 1_000_000;
+const BANDS: usize = 1 << 11;
+
+/// Bands are in order of size, eight to a doubling. Counting them first leaves only one to be sorted.
+fn band(bytes: u64) -> usize {
+    ((bytes as f32).to_bits() >> 20) as usize
+}
 
 pub struct Ranker {
     query: Query,
@@ -49,14 +55,12 @@ impl Ranker {
     /// Zero if the window has no traffic. `context` is how long a silent device stays tracked.
     pub fn threshold(&mut self, history: &History, hour: Hour, context: i64) -> Result<u64> {
         let window = hour + 1 - self.window_hours..hour + 1;
-        let mut volumes = Vec::new();
-        history
-            .tracks()
-            .iter()
-            .for_each(|track| volumes.extend(track.within(window.clone()).map(|(_, bytes)| bytes)));
-        let ranked = self.query.run(vec![table(volumes)?])?;
+        let volumes =
+            || history.tracks().iter().flat_map(|track| track.within(window.clone())).map(|(_, bytes)| bytes);
+        let mut counts = [0; BANDS];
+        volumes().for_each(|bytes| counts[band(bytes)] += 1);
+        let active: usize = counts.iter().sum();
 
-        let active: usize = ranked.iter().map(RecordBatch::num_rows).sum();
         let mut silent = 0;
         if self.rank_silent_hours {
             let earlier =
@@ -66,9 +70,14 @@ impl Ranker {
             silent = (tracked * (earlier + 1)).saturating_sub(active);
         }
         let rank = ((active + silent) as u64 * self.share).div_ceil(MILLION) as usize;
+        let Some(mut index) = rank.checked_sub(silent + 1) else { return Ok(0) };
+        let wanted =
+            counts.iter().position(|&count| index.checked_sub(count).map(|rest| index = rest).is_none());
+        let ranked =
+            self.query.run(vec![table(volumes().filter(|&bytes| Some(band(bytes)) == wanted).collect())?])?;
         let mut values =
             ranked.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values());
-        Ok(rank.checked_sub(silent + 1).and_then(|index| values.nth(index)).copied().unwrap_or(0))
+        Ok(values.nth(index).copied().unwrap_or(0))
     }
 }
 

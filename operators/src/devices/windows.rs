@@ -120,19 +120,24 @@ impl HourWindows {
         let (mut closed, reports) = self.close(hour);
         let mut revised = Vec::new();
         for (of, reports) in reports.into_iter().filter(|(_, reports)| reports.len() > 0) {
-            let mut ledger: Ledger =
-                self.ledgers.get(&of).map_or(Ok(Ledger::default()), |bytes| stored::decode(bytes))?;
-            ledger.enter(of, reports, &mut self.rules, &mut closed);
-            revised.push((of, ledger));
+            self.edit_ledger(of, |ledger, rules| ledger.enter(of, reports, rules, &mut closed))?;
+            revised.push(of);
         }
         let output = forecaster.close(closed)?;
-        for (of, mut ledger) in revised {
-            // A device that was not admitted takes no room here either.
-            output.refused.iter().for_each(|device| ledger.forget(device));
-            self.ledgers.insert(of, stored::encode(&ledger)?.into());
+        // A device that was not admitted takes no room here either.
+        for of in revised.into_iter().filter(|_| !output.refused.is_empty()) {
+            self.edit_ledger(of, |ledger, _| output.refused.iter().for_each(|device| ledger.forget(device)))?;
         }
         self.ledgers.extract(|&of, _| of <= hour - self.revision_hours);
         Ok(output)
+    }
+
+    fn edit_ledger(&mut self, hour: Hour, edit: impl FnOnce(&mut Ledger, &mut Rules)) -> Result<()> {
+        let mut ledger =
+            self.ledgers.get(&hour).map_or(Ok(Ledger::default()), |bytes| stored::decode(bytes))?;
+        edit(&mut ledger, &mut self.rules);
+        self.ledgers.insert(hour, stored::encode(&ledger)?.into());
+        Ok(())
     }
 
     fn next(&self) -> Option<Hour> {

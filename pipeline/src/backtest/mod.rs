@@ -34,9 +34,9 @@ use self::feed::{Feed, channel};
 use self::folder::Folder;
 use self::rates::RateLane;
 use self::summary::{Results, Summary};
-use crate::clock;
+use crate::clock::{self, time_argument};
 use crate::config::Config;
-use crate::files::{Inputs, Kind, time_argument};
+use crate::files::{Inputs, Kind};
 use crate::models::Models;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

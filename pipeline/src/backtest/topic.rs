@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use flowseer_decoding::message::Format;
-use flowseer_operators::aggregate::{Aggregator, Lanes, Message};
+use flowseer_operators::aggregate::{Aggregator, Lanes};
 use flowseer_operators::settings::within;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::topics::Topic;
@@ -162,13 +162,8 @@ impl Replay<'_, '_> {
         let limit = edges.filter(|&edge| Some(edge) > began).min().unwrap_or(Second::ALL.start);
         while size < MESSAGES_PER_STEP && self.aggregator.passed(partition) < Some(limit) {
             let Some(message) = history.next()? else { return Ok(false) };
-            let outcome = match self.reader.read(&message) {
-                Ok(read) => {
-                    size += if let Message::Flows(flows, _) = read { flows.len() } else { 1 };
-                    self.aggregator.accept(partition, read)?.map_err(|fault| fault.to_string())
-                }
-                Err(reason) => Err(reason),
-            };
+            let outcome = self.reader.feed(&message, partition, &mut self.aggregator)?;
+            size += outcome.as_ref().unwrap_or(&1);
             if let Some(reason) = outcome.err().filter(|_| self.is_in_stretch(began)) {
                 let place = format!("partition {partition}, offset {}", message.offset());
                 self.feed

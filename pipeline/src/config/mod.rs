@@ -148,16 +148,10 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainingConfig {
-    pub python: PathBuf,
-}
-
-impl Default for TrainingConfig {
-    fn default() -> Self {
-        Self { python: "python3".into() }
-    }
+    pub python: Option<PathBuf>,
 }
 
 impl Config {

@@ -14,8 +14,6 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::Result;
-use flowseer_decoding::text::cells::Calendar;
-use flowseer_schemas::{Millis, Second};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -70,11 +68,6 @@ impl Complaints {
             Ok(())
         }
     }
-}
-
-pub fn time_argument(text: &str) -> Result<Second, String> {
-    let time = Calendar::default().time(text).map(Millis::second);
-    time.map_err(|_| "write it like 2024-03-25 or 2024-03-25T14:00:00Z".to_owned())
 }
 
 pub fn cannot_read(path: &Path) -> String {

@@ -11,7 +11,7 @@ use flowseer_decoding::Flow;
 use flowseer_decoding::datagram::Datagram;
 use flowseer_decoding::message::{Format, Look, goflow2, json_flows};
 use flowseer_decoding::text::cells::Calendar;
-use flowseer_operators::aggregate::Message;
+use flowseer_operators::aggregate::{Aggregator, Message};
 use flowseer_operators::settings::FlowSettings;
 use flowseer_schemas::raw::{HEARTBEAT_HEADER, Heartbeat, RECEIVED_HEADER, RECORDS_HEADER, VERSION};
 use flowseer_schemas::topics::Topic;
@@ -96,6 +96,22 @@ impl FlowsReader {
         let read = self.parse(message, written)?;
         newest_time(read).map_or(Ok(()), |received| check_time(received, written, max_skew))?;
         Ok(read)
+    }
+
+    /// Returns how many datagrams, flows or heartbeats the message held, or else the reason for setting it aside.
+    pub fn feed(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        partition: u32,
+        aggregator: &mut Aggregator,
+    ) -> Result<Result<usize, String>> {
+        Ok(match self.read(message) {
+            Ok(read) => {
+                let size = if let Message::Flows(flows, _) = read { flows.len() } else { 1 };
+                aggregator.accept(partition, read)?.map(|()| size).map_err(|fault| fault.to_string())
+            }
+            Err(reason) => Err(reason),
+        })
     }
 
     fn parse<'a>(

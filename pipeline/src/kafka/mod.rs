@@ -6,6 +6,7 @@ pub mod flows;
 pub mod history;
 pub mod incoming;
 pub mod producer;
+pub mod rights;
 pub mod state;
 mod topics;
 pub mod worker;
@@ -67,7 +68,7 @@ impl Cluster {
     }
 
     /// Reads the last so many messages of every partition.
-    fn read_tails(
+    pub fn read_tails(
         &self,
         group: &str,
         topic: &str,

@@ -49,7 +49,17 @@ fn options() -> AdminOptions {
 
 impl Cluster {
     pub fn create_topics(&self, topics: &[Topic]) -> Result<()> {
-        let (admin, mut refused): (Admin, _) = (self.client(&[]).create()?, Vec::new());
+        self.prepare(topics, false).map(drop)
+    }
+
+    /// Fails as [`Self::create_topics`] would. Returns the topics that it would create.
+    pub fn inspect_topics(&self, topics: &[Topic]) -> Result<Vec<String>> {
+        self.prepare(topics, true)
+    }
+
+    fn prepare(&self, topics: &[Topic], is_trial: bool) -> Result<Vec<String>> {
+        let (admin, mut refused, mut missing): (Admin, _, _) =
+            (self.client(&[]).create()?, Vec::new(), Vec::new());
         for &topic in topics {
             let name = self.config.topic(topic);
             let mut found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
@@ -58,8 +68,12 @@ impl Cluster {
                     topic != Topic::Flows || self.config.flows_topic.is_none(),
                     "the topic {name} (setting `kafka.flows_topic`) does not exist"
                 );
-                if let Err(needed) = self.create(&admin, topic, &name)? {
+                if let Err(needed) = self.create(&admin, topic, &name, is_trial)? {
                     refused.push(needed);
+                    continue;
+                }
+                missing.push(name.clone());
+                if is_trial {
                     continue;
                 }
                 // Brokers learn of a new topic a moment after the controller has made it.
@@ -82,11 +96,11 @@ impl Cluster {
             }
         }
         ensure!(refused.is_empty(), CreationRefused(refused.join("\n")));
-        Ok(())
+        Ok(missing)
     }
 
     /// The inner error has the options with which kafka-topics.sh would create the topic.
-    fn create(&self, admin: &Admin, topic: Topic, name: &str) -> Result<Result<(), String>> {
+    fn create(&self, admin: &Admin, topic: Topic, name: &str, is_trial: bool) -> Result<Result<(), String>> {
         let spread = matches!(topic, Topic::Flows | Topic::Relayed | Topic::Volumes | Topic::DeviceForecasts);
         let partitions = if spread { self.config.partitions } else { 1 };
         let replicas = self.config.replicas.unwrap_or(self.brokers.min(MAX_DEFAULT_REPLICAS) as i32);
@@ -115,7 +129,7 @@ impl Cluster {
             replication: TopicReplication::Fixed(replicas),
             config,
         };
-        match block_on(admin.create_topics([&new], &options()))?.pop() {
+        match block_on(admin.create_topics([&new], &options().validate_only(is_trial)))?.pop() {
             Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
             Some(Err((_, cause @ (RDKafkaErrorCode::RequestTimedOut | RDKafkaErrorCode::NotController)))) => {
                 return Err(KafkaError::AdminOp(cause).into());
@@ -127,6 +141,7 @@ impl Cluster {
                     "--topic {name} --partitions {partitions} --replication-factor {replicas}{config}  # {cause}"
                 )));
             }
+            _ if is_trial => {}
             _ if self.config.replicas.is_none() && replicas == 2 => {
                 warn!(
                     "created the topic {name} with 2 replicas, as only 2 brokers are up; `kafka.replicas` insists on more"

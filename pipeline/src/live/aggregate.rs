@@ -29,6 +29,15 @@ const VALUES_PER_MESSAGE: usize = 10_000;
 const MAX_BATCH_SECONDS: i64 = 600;
 const IDLE_REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
+pub const WIRING: Wiring = Wiring {
+    name: "aggregate",
+    input: Topic::Flows,
+    state: Topic::AggregateState,
+    outputs: &[Topic::DeviceSums, Topic::RateCounts, Topic::DeadLetters],
+    lingers: true,
+    shares_input: true,
+};
+
 struct Watch {
     /// When the partition counts as quiet, unless a message comes first.
     quiet_at: Instant,
@@ -75,15 +84,7 @@ impl AggregateRole {
 
 impl Role for AggregateRole {
     fn wiring(&self) -> Wiring {
-        let outputs = &[Topic::DeviceSums, Topic::RateCounts, Topic::DeadLetters];
-        Wiring {
-            name: "aggregate",
-            input: self.input,
-            state: Topic::AggregateState,
-            outputs,
-            lingers: true,
-            shares_input: true,
-        }
+        Wiring { input: self.input, ..WIRING }
     }
 
     fn restore(&mut self, state: &State, owned: &[u32], partitions: u32) -> Result<()> {
@@ -111,11 +112,7 @@ impl Role for AggregateRole {
     fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
         let partition = message.partition() as u32;
         let before = self.aggregator.passed(partition);
-        let outcome = match self.reader.read(message) {
-            Ok(read) => self.aggregator.accept(partition, read)?.map_err(|fault| fault.to_string()),
-            Err(reason) => Err(reason),
-        };
-        if let Err(reason) = outcome {
+        if let Err(reason) = self.reader.feed(message, partition, &mut self.aggregator)? {
             outbox.set_aside(self.dead_letters.of_message(message, &reason));
         }
         // A partition that gets nothing but rubbish is quiet too.

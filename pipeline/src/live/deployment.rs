@@ -10,7 +10,6 @@ use anyhow::{Result, ensure};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::stored::{self, CHUNK_BYTES, Changes, State};
-use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use serde::{Deserialize, Serialize};
@@ -18,7 +17,7 @@ use tracing::{info, warn};
 
 use crate::kafka::failure::StartOver;
 use crate::kafka::producer::Outgoing;
-use crate::kafka::worker::Outbox;
+use crate::kafka::worker::{Outbox, Wiring};
 use crate::models::{Files, MAX_BYTES, Models};
 
 const MESSAGE_KEY: &[u8] = b"models";
@@ -32,11 +31,10 @@ struct Piece {
     bytes: Vec<u8>,
 }
 
-/// The lane's input, and its state.
-pub fn topics(task: Task) -> (Topic, Topic) {
+pub fn lane(task: Task) -> Wiring {
     match task {
-        Task::Devices => (Topic::DeviceSums, Topic::DeviceState),
-        Task::Rates => (Topic::RateCounts, Topic::RateState),
+        Task::Devices => super::devices::WIRING,
+        Task::Rates => super::rates::WIRING,
     }
 }
 
@@ -46,7 +44,7 @@ pub fn messages(task: Task, files: &Files) -> Result<Vec<Outgoing>> {
     let piece = |offset: usize| {
         let bytes = whole[offset..whole.len().min(offset + CHUNK_BYTES)].to_vec();
         let value = stored::encode(&Piece { offset, is_last: offset + bytes.len() == whole.len(), bytes })?;
-        Ok(Outgoing::new(topics(task).0, Some(MESSAGE_KEY.to_vec()), Some(value)))
+        Ok(Outgoing::new(lane(task).input, Some(MESSAGE_KEY.to_vec()), Some(value)))
     };
     (0..whole.len()).step_by(CHUNK_BYTES).map(piece).collect()
 }

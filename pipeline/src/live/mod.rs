@@ -3,8 +3,10 @@
 mod aggregate;
 mod dead_letters;
 pub mod deployment;
-mod lanes;
+mod devices;
+mod lane;
 mod pace;
+mod rates;
 mod relay;
 
 use std::collections::BTreeSet;
@@ -18,27 +20,38 @@ use flowseer_schemas::topics::Topic;
 use tracing::warn;
 
 use self::aggregate::AggregateRole;
-use self::lanes::{DeviceRole, RateRole};
+use self::devices::DeviceRole;
+use self::rates::RateRole;
 use self::relay::RelayRole;
 use crate::config::Config;
 use crate::kafka::failure::Failure;
-use crate::kafka::worker::{Role, StoredSettings, Worker};
+use crate::kafka::worker::{Role, StoredSettings, Wiring, Worker};
 use crate::kafka::{Cluster, CreationRefused};
 use crate::models::Models;
 use crate::service::{Service, Task};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum RoleName {
+pub enum RoleName {
     Aggregate,
     Devices,
     Rates,
+}
+
+impl RoleName {
+    pub fn wiring(self) -> Wiring {
+        match self {
+            Self::Aggregate => aggregate::WIRING,
+            Self::Devices => devices::WIRING,
+            Self::Rates => rates::WIRING,
+        }
+    }
 }
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The parts of the pipeline that this process plays
     #[arg(long, value_delimiter = ',', default_value = "aggregate,devices,rates")]
-    role: Vec<RoleName>,
+    pub role: Vec<RoleName>,
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {

@@ -1,20 +1,39 @@
 //! A shortcut for the JSON that collectors write, one object to a message: no spaces, escapes or nesting.
 //!
-//! It takes a third of the general parser's time. It gives up on anything else, and leaves the verdict to that parser.
+//! It gives up on anything else, and leaves the verdict to that parser.
 
 use super::names::Field;
 use super::{Fields, Value};
+
+const OF_KEYS: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        (table[byte], byte) = (matches!(byte as u8, b'a'..=b'z' | b'_' | b'0'..=b'9'), byte + 1);
+    }
+    table
+};
+
+enum Token<'a> {
+    Text(&'a str),
+    Digits(&'a str),
+    /// Of whole numbers.
+    List,
+}
 
 impl<'a> Fields<'a> {
     pub fn from_flat_json(json: &'a [u8]) -> Option<Self> {
         let (mut rest, mut fields) =
             (str::from_utf8(json).ok()?.trim_ascii_end().strip_prefix('{')?, Self::default());
         loop {
-            let is_of_key = |byte| matches!(byte, b'a'..=b'z' | b'_' | b'0'..=b'9');
-            let (key, after) = span(rest.strip_prefix('"')?, is_of_key);
-            let (value, after) = value(after.strip_prefix("\":")?)?;
+            let (key, after) = span(rest.strip_prefix('"')?, |byte| OF_KEYS[usize::from(byte)]);
+            let (value, after) = token(after.strip_prefix("\":")?)?;
             if let Some(field) = Field::named(key) {
-                fields.set(field, value?.trimmed());
+                let value = match value {
+                    Token::Text(text) => Value::Text(text.trim().into()),
+                    Token::Digits(digits) => Value::Whole(digits.parse().ok()?),
+                    Token::List => return None,
+                };
+                fields.set(field, value);
             }
             match after.strip_prefix(',') {
                 Some(next) => rest = next,
@@ -30,34 +49,26 @@ fn span(text: &str, belongs: impl Fn(u8) -> bool) -> (&str, &str) {
     text.split_at(text.bytes().position(|byte| !belongs(byte)).unwrap_or(text.len()))
 }
 
-fn whole(text: &str) -> Option<(u64, &str)> {
+#[inline]
+fn digits(text: &str) -> Option<(&str, &str)> {
     let (digits, rest) = span(text, |byte| byte.is_ascii_digit());
-    (digits.len() == 1 || !digits.starts_with('0')).then_some((digits.parse().ok()?, rest))
+    matches!(digits.as_bytes(), [_] | [b'1'..=b'9', ..]).then_some((digits, rest))
 }
 
-/// The value, which is none for a list of numbers, and the text after it.
+/// With the text after it.
 #[inline]
-fn value(text: &str) -> Option<(Option<Value<'_>>, &str)> {
+fn token(text: &str) -> Option<(Token<'_>, &str)> {
     if let Some(inside) = text.strip_prefix('"') {
         let (content, rest) = span(inside, |byte| !matches!(byte, b'"' | b'\\' | ..b' '));
-        return Some((Some(Value::Text(content.into())), rest.strip_prefix('"')?));
+        return Some((Token::Text(content), rest.strip_prefix('"')?));
     }
     if let Some(inside) = text.strip_prefix('[') {
         let (numbers, rest) = span(inside, |byte| byte != b']');
         let is_list =
-            numbers.is_empty() || numbers.split(',').all(|number| matches!(whole(number), Some((_, ""))));
-        return Some((None, rest.strip_prefix(']').filter(|_| is_list)?));
+            numbers.is_empty() || numbers.split(',').all(|number| matches!(digits(number), Some((_, ""))));
+        return Some((Token::List, rest.strip_prefix(']').filter(|_| is_list)?));
     }
-    whole(text).map(|(number, rest)| (Some(Value::Whole(number)), rest))
-}
-
-impl Value<'_> {
-    fn trimmed(self) -> Self {
-        match self {
-            Self::Text(std::borrow::Cow::Borrowed(text)) => Self::Text(text.trim().into()),
-            other => other,
-        }
-    }
+    digits(text).map(|(digits, rest)| (Token::Digits(digits), rest))
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ macro_rules! fields {
             pub const COUNT: usize = [$(Self::$field,)*].len();
 
             /// `name` is in lower case.
+            #[inline]
             pub fn named(name: &str) -> Option<Self> {
                 match name {
                     $($names => Some(Self::$field),)*

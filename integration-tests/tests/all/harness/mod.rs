@@ -132,6 +132,11 @@ impl Sandbox {
         log
     }
 
+    /// Expects exit code 1, and returns all output.
+    pub fn fails(&self, arguments: &str) -> String {
+        self.start(arguments).failure()
+    }
+
     pub fn start(&self, arguments: &str) -> Process {
         self.spawn(&mut self.command(arguments))
     }

@@ -46,7 +46,7 @@ impl StoredSettings {
     }
 
     /// Returns what the first commit of the `owned` partitions has to store.
-    pub(super) fn reconcile(&self, state: &State, owned: &[u32]) -> Result<Changes> {
+    pub fn reconcile(&self, state: &State, owned: &[u32]) -> Result<Changes> {
         let (mut kept, mut migrated) = (self.clone(), None);
         for (_, bytes) in state.iter().filter(|(key, _)| {
             key.split_once('/').is_some_and(|(slot, name)| slot.parse::<u32>().is_ok() && name == "settings")

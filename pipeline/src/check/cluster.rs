@@ -1,0 +1,54 @@
+//! Whether a role finds its topics, has its rights, and can carry on from its state.
+
+use anyhow::{Result, anyhow, ensure};
+use flowseer_schemas::topics::Topic;
+
+use super::Findings;
+use crate::config::Config;
+use crate::kafka::Cluster;
+use crate::kafka::rights::Right;
+use crate::kafka::state::StateTopic;
+use crate::kafka::worker::{StoredSettings, Wiring};
+
+pub fn check(cluster: &Cluster, config: &Config, wiring: Wiring, findings: &mut Findings) {
+    let topics =
+        cluster.inspect_topics(&Vec::from_iter(wiring.topics())).map(|missing| match missing.len() {
+            0 => "all are there, and fit".to_owned(),
+            _ => format!("`run` will create {}", missing.join(", ")),
+        });
+    findings.tell(&format!("topics of {}", wiring.name), topics);
+    findings.tell(&format!("rights of {}", wiring.name), rights(cluster, &wiring));
+    // The lanes' state can be large, and was made under the same settings.
+    let state = config.kafka.topic(wiring.state);
+    if wiring.state == Topic::AggregateState && cluster.partitions(&state).is_ok() {
+        let fits = StateTopic::load(cluster, wiring.name, state.clone()).and_then(|(_, stored)| {
+            let settings = StoredSettings::new(&config.settings(), config.kafka.settings_revision);
+            settings.reconcile(&stored, &[]).map_err(|error| anyhow!("{state} {error}"))
+        });
+        findings.tell("stored state", fits.map(|_| "it fits the settings".to_owned()));
+    }
+}
+
+fn rights(cluster: &Cluster, wiring: &Wiring) -> Result<String> {
+    let reads = [wiring.input, wiring.state].map(|topic| (topic, Right::Read));
+    let writes = wiring.topics().filter(|&topic| topic != wiring.input).map(|topic| (topic, Right::Write));
+    let (mut lacking, mut unknown) = (Vec::new(), 0);
+    for (topic, right) in reads.into_iter().chain(writes) {
+        let name = cluster.config.topic(topic);
+        match cluster.rights_on(&name)? {
+            Some(granted) if !granted.contains(&right) => {
+                lacking.push(format!("grant {right:?} on the topic {name}"))
+            }
+            Some(_) => {}
+            None => unknown += 1,
+        }
+    }
+    let tries = [
+        cluster.try_group(wiring.name, &cluster.config.topic(wiring.input)),
+        cluster.try_transactions(wiring.name),
+    ];
+    lacking.extend(tries.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")));
+    ensure!(lacking.is_empty(), lacking.join("\n"));
+    let topics = if unknown > 0 { "those topics that it can see" } else { "its topics" };
+    Ok(format!("it may use {topics} and transactions, and see its group"))
+}

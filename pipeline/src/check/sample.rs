@@ -1,0 +1,90 @@
+//! Runs the newest messages of the flows topic through the aggregator, to see whether they would be counted.
+
+use anyhow::{Result, anyhow};
+use flowseer_decoding::message::Format;
+use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
+use flowseer_operators::settings::Settings;
+use flowseer_operators::tally::Counter;
+use flowseer_schemas::topics::Topic;
+use rdkafka::Message;
+
+use super::Findings;
+use crate::clock;
+use crate::kafka::Cluster;
+use crate::kafka::incoming::FlowsReader;
+use crate::observed::Observed;
+
+/// Of each partition. Templates come only now and then.
+const SAMPLED_MESSAGES: i64 = 10_000;
+const RECENT_SECONDS: i64 = 300;
+const GROUP: &str = "aggregate";
+
+pub fn check(cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
+    let topic = cluster.config.topic(Topic::Flows);
+    match cluster.partitions(&topic) {
+        Ok(partitions) => {
+            if let Err(error) = sample(cluster, &topic, partitions, settings, findings) {
+                findings.tell("input", Err(error));
+            }
+        }
+        Err(_) => findings.note("input", format!("{topic} cannot be sampled yet")),
+    }
+}
+
+fn sample(
+    cluster: &Cluster,
+    topic: &str,
+    partitions: u32,
+    settings: &Settings,
+    findings: &mut Findings,
+) -> Result<()> {
+    if cluster.check_format(GROUP, settings.flows.format, None)? == Some(Format::Akvorado) {
+        findings.note("input", format!("{topic} is Akvorado's, whose flows are not sampled"));
+        return Ok(());
+    }
+    let (mut aggregator, mut reader) = (
+        Aggregator::new(settings, Lanes { devices: true, rates: false })?,
+        FlowsReader::new(&settings.flows)?,
+    );
+    let (mut messages, mut refused, mut last_reason, mut outcome) = (0, 0, String::new(), Ok(()));
+    cluster.read_tails(GROUP, topic, SAMPLED_MESSAGES, |message| {
+        messages += 1;
+        match reader.feed(message, message.partition() as u32, &mut aggregator) {
+            Ok(Ok(_)) => {}
+            Ok(Err(reason)) => (refused, last_reason) = (refused + 1, reason),
+            Err(error) => outcome = Err(error),
+        }
+    })?;
+    outcome?;
+    let mut observed = Observed::default();
+    for partition in 0..partitions {
+        let Gathered { tally, exporters, .. } = aggregator.drain(partition, partitions)?;
+        observed.merge(&Observed { tally, exporters });
+    }
+
+    let (records, exporters) = (observed.tally.get(Counter::Records), observed.exporters.iter().count());
+    let found = format!(
+        "the last {messages} messages of {topic} hold {records} flow records of {exporters} exporters"
+    );
+    if records > 0 {
+        findings.tell("input", Ok(found));
+    } else {
+        findings.note(
+            "input",
+            format!("{found}; point your exporters at `flowseer collect`, or wait for their templates"),
+        );
+    }
+    let set_aside = format!("{refused} of them would be set aside, the last because {last_reason}");
+    if 20 * refused > messages {
+        findings.tell("input", Err(anyhow!(set_aside)));
+    } else if refused > 0 {
+        findings.note("input", set_aside);
+    }
+    observed.warnings().into_iter().for_each(|warning| findings.tell("input", Err(anyhow!(warning))));
+    observed.exporter_lines().into_iter().for_each(|line| findings.note("input", line));
+    let newest = (0..partitions).filter_map(|partition| aggregator.passed(partition)).max();
+    if let Some(newest) = newest.filter(|&newest| clock::now().second() - newest > RECENT_SECONDS) {
+        findings.note("input", format!("nothing has been received since {newest}"));
+    }
+    Ok(())
+}
