@@ -98,7 +98,7 @@ serve:
   service:
     type: ClusterIP
     annotations: {}
-  resources:  # 100 MB, and 1.2 kB a device
+  resources:  # 100 MB, and 1.3 kB a device
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
 

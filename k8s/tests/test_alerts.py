@@ -1,0 +1,167 @@
+"""The rendered alerts under `promtool test rules`: each is quiet, fires and clears."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from chart import PROMTOOL, render, tool
+
+# A story has three acts of this many steps: all is well, the fault, and all is well again.
+ACT = 100
+
+
+@dataclass
+class Story:
+    alert: str
+    labels: dict[str, str]
+    # By series: its value while all is well, and during the fault. A counter's is its growth in a step.
+    # None is an absent series.
+    series: dict[str, tuple[float | None, float | None]]
+    step_minutes: int = 1
+
+
+def steady(value):
+    return (value, value)
+
+
+def answers(by, hits):
+    series = {"hits": hits, "predicted": steady(100), "actual": steady(100)}
+    return {f'device_answers_total task="active",by="{by}",kind="{kind}"': series[kind] for kind in series}
+
+
+RATES, DEVICES = 'forecast_age_seconds role="rates"', 'forecast_age_seconds role="devices"'
+ROLES = ["aggregate", "devices", "rates"]
+LOSSES = ["buffer_drops", "kernel_drops", "lost_messages", "over_device_limit_bytes", "refused_models"]
+SHARES = {
+    "late_records": "records",
+    "undecodable_messages": "records",
+    "too_old_bytes": "reported_bytes",
+    "refused_datagrams": "received_datagrams",
+}
+STORIES = [
+    # An hour and the grace is a normal age for devices, and far too old for rates.
+    Story("ForecastsStale", {"role": "rates"}, {RATES: (1, 90), DEVICES: steady(3720)}),
+    Story("ForecastsStale", {"role": "devices"}, {RATES: steady(1), DEVICES: (3720, 5000)}),
+    Story("ForecastsMissing", {"role": "rates"}, {RATES: (1, None), DEVICES: steady(3720)}),
+    Story("ForecastsMissing", {"role": "devices"}, {RATES: steady(1), DEVICES: (3720, None)}),
+    *(
+        Story(
+            "RoleDown",
+            {"role": role},
+            {
+                f'owned_partitions role="{each}",pod="active"': (1, fault if each == role else 1)
+                for each in ROLES
+            }
+            | {f'owned_partitions role="{role}",pod="standby"': (0, fault), "buffered_messages": steady(0)},
+        )
+        for role in ROLES
+        for fault in [0, None]
+    ),
+    Story(
+        "RoleDown",
+        {"role": "collect"},
+        {f'owned_partitions role="{role}"': steady(1) for role in ROLES} | {"buffered_messages": (0, None)},
+    ),
+    Story(
+        "Lagging",
+        {"role": "aggregate"},
+        {f'lag_messages role="aggregate",partition="{partition}"': (500, 60_000) for partition in [0, 1]},
+    ),
+    *(Story("Discarding", {"counter": name}, {f"{name}_total": (0, 1)}) for name in LOSSES),
+    *(
+        Story("Discarding", {"counter": part}, {f"{part}_total": (1, 50), f"{whole}_total": steady(1000)})
+        for part, whole in SHARES.items()
+    ),
+    *(
+        Story(
+            "ExporterSilent",
+            {"exporter": "a"},
+            {
+                'exporter_records_total exporter="a"': (9, fault),
+                'exporter_records_total exporter="b"': steady(9),
+            },
+        )
+        for fault in [0, None]
+    ),
+    Story(
+        "RatesBelowBaseline",
+        {"stream": "web"},
+        {
+            f'rate_error_total stream="web",by="{by}"': errors
+            for by, errors in {"model": (8, 14), "mean_30s": steady(10), "last_value": steady(20)}.items()
+        },
+        step_minutes=20,
+    ),
+    Story(
+        "DevicesBelowBaseline",
+        {"task": "active"},
+        answers("model", (90, 60)) | answers("last_hour", steady(50)) | answers("yesterday", steady(80)),
+        step_minutes=20,
+    ),
+]
+
+
+def input_series(series, namespace, acts):
+    (name, _, labels), total, values = series.partition(" "), 0, []
+    for value in (value for value in acts for _ in range(ACT)):
+        total += value or 0
+        values.append("_" if value is None else total if name.endswith("_total") else value)
+    return {
+        "series": f'flowseer_{name}{{namespace="{namespace}",job="flowseer-metrics",{labels}}}',
+        "values": " ".join(map(str, values)),
+    }
+
+
+@pytest.fixture(scope="module")
+def manifest():
+    return render("full")
+
+
+@pytest.mark.parametrize("story", STORIES, ids=lambda story: "-".join([story.alert, *story.labels.values()]))
+def test_an_alert_fires_and_clears(manifest, tmp_path, story):
+    name, step = f"Flowseer{story.alert}", f"{story.step_minutes}m"
+    rules = [rule for rule in manifest.alerts() if rule["alert"] == name]
+    (tmp_path / "rules.json").write_text(json.dumps({"groups": [{"name": "flowseer", "rules": rules}]}))
+    inputs = []
+    for series, (well, fault) in story.series.items():
+        inputs.append(input_series(series, "flows", [well, fault, well]))
+        # Another release, which does the opposite.
+        inputs.append(input_series(series, "other", [fault, well, fault]))
+
+    labels = story.labels | {"namespace": "flows", "job": "flowseer-metrics"}
+    firing = {"labels": "{" + ",".join(f'{key}="{value}"' for key, value in labels.items()) + "}", "value": 1}
+    checks = [
+        {
+            "expr": 'count without (alertname, alertstate, severity) (ALERTS{alertstate="firing"})',
+            "eval_time": f"{(act * ACT - 1) * story.step_minutes}m",
+            "exp_samples": samples,
+        }
+        for act, samples in enumerate([[], [firing], []], start=1)
+    ]
+    test = {"interval": step, "input_series": inputs, "promql_expr_test": checks}
+    file = {"rule_files": ["rules.json"], "evaluation_interval": step, "tests": [test]}
+    (tmp_path / "test.json").write_text(json.dumps(file))
+    tool(PROMTOOL, "test", "rules", tmp_path / "test.json")
+
+
+def test_every_rule_has_a_story(manifest):
+    for rule in manifest.alerts():
+        told = [story.labels for story in STORIES if f"Flowseer{story.alert}" == rule["alert"]]
+        own = {key: value for key, value in rule["labels"].items() if key != "severity"}
+        assert any(own.items() <= labels.items() for labels in told), rule
+
+
+def test_the_alerts_go_by_the_service_that_is_scraped(manifest):
+    selector = manifest.all("ServiceMonitor")["metrics"]["spec"]["selector"]["matchLabels"].items()
+    services = (item["metadata"] for item in manifest.all("Service").values())
+    [job] = (service["name"] for service in services if selector <= service["labels"].items())
+    assert all(f'job="{job}"' in rule["expr"] for rule in manifest.alerts())
+
+
+def test_all_queries_and_messages_are_valid(manifest, tmp_path):
+    queries = (query.replace("$__rate_interval", "2m") for query in manifest.dashboard_queries())
+    panels = [{"record": f"query_{index}", "expr": query} for index, query in enumerate(queries)]
+    groups = [{"name": "alerts", "rules": manifest.alerts()}, {"name": "dashboard", "rules": panels}]
+    (tmp_path / "rules.json").write_text(json.dumps({"groups": groups}))
+    tool(PROMTOOL, "check", "rules", "--lint-fatal", tmp_path / "rules.json")

@@ -1,0 +1,189 @@
+"""The rendered commands, environment and settings, as local processes against real Kafka."""
+
+import json
+import os
+import re
+import socket
+import struct
+import time
+import uuid
+
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+
+from chart import CACHE, render, tool
+from harness import REPOSITORY, needs, wait_until
+from loopback import certificate, free_port
+from node import Pod, succeeded
+
+TOKEN = "0123456789abcdef0123"
+SECRETS = {"flowseer-dashboard": {"token": TOKEN}}
+TRAFFIC = "generate --devices 20 --flows-per-second 2"
+
+
+@pytest.fixture
+def settings():
+    brokers = needs("the Kafka that ./just k8s-test starts", os.environ.get("FLOWSEER_KAFKA__BROKERS"))
+    kafka = {"brokers": brokers, "prefix": f"test-{uuid.uuid4().hex[:8]}"}
+    return {"kafka": kafka, "collect": {"allowed": ["127.0.0.1"]}}
+
+
+def start(sandbox, manifest, components, secrets=SECRETS):
+    pods = {name: Pod(sandbox, manifest, name, secrets).start() for name in components.split()}
+    for name, pod in pods.items():
+        wait_until(f"{name} passes its probes", pod.passes_probes)
+    return pods
+
+
+def wait_for_forecasts(serve, token):
+    def ask(path):
+        return serve.get("http", f"/api/v1/{path}", token)
+
+    wait_until("a rate forecast is fresh", lambda: ask("streams/all")["state"] == "fresh")
+    device = wait_until("a device is forecast", lambda: ask("devices?prefix=")["devices"])[0]["device"]
+    wait_until("its forecast is fresh", lambda: ask(f"devices/{device}")["state"] == "fresh")
+    assert serve.get("http", "/api/v1/status") is None
+
+
+def export_to_every_port(collect):
+    """Sends one NetFlow v5 record to each, and returns how many that was."""
+    header = struct.pack("!HHII12x", 5, 1, 1000, int(time.time()))
+    addresses = socket.inet_aton("203.0.113.1") + socket.inet_aton("10.0.0.7")
+    record = addresses + struct.pack("!8xIIIIHH2xB9x", 1, 100, 1000, 1000, 443, 50000, 6)
+    names = [port["name"] for port in collect.container["ports"] if port.get("protocol") == "UDP"]
+    with socket.socket(type=socket.SOCK_DGRAM) as exporter:
+        for name in names:
+            exporter.sendto(header + record, ("127.0.0.1", collect.port(name)))
+    return len(names)
+
+
+def stop(pods):
+    for pod in pods.values():
+        pod.process.terminate()
+    for pod in pods.values():
+        assert pod.process.wait(pod.spec["terminationGracePeriodSeconds"]) == 0, pod.process.log()
+
+
+def unknown_selectors(queries, scrape):
+    """The selectors in the queries that match no sample, apart from the labels that Prometheus adds."""
+    unknown = set()
+    for name, matchers in re.findall(r"(flowseer_\w+)(?:\{(.*?)\})?", "\n".join(queries)):
+        samples = re.findall(rf"^{name}(?:\{{(.*)\}})? ", scrape, re.MULTILINE)
+        for label, value in re.findall(r'(\w+)=~?"(.*?)"', matchers):
+            if label not in ("namespace", "job"):
+                samples = [sample for sample in samples if re.search(f'{label}="({value})"', sample)]
+        if not samples:
+            unknown.add((name, matchers))
+    return unknown
+
+
+def test_one_worker_forecasts_and_takes_what_collect_receives(sandbox, settings):
+    manifest = render("plain", settings=settings)
+    pods = start(sandbox, manifest, "worker serve")
+    pods["worker"].exec(f"{TRAFFIC} --duration 2h --live")
+    wait_for_forecasts(pods["serve"], pods["serve"].secrets["flowseer-token"]["token"])
+
+    # Only now, since its heartbeats would have closed the history's windows.
+    pods |= start(sandbox, manifest, "collect")
+    counted = f'exporter_records_total{{exporter="127.0.0.1"}} {export_to_every_port(pods["collect"])}\n'
+    wait_until("the datagrams are counted", lambda: counted in pods["worker"].metrics())
+    # As the chart's notes advise.
+    check = pods["worker"].exec("check")
+    check.wait()
+    stop(pods)
+    succeeded(check)
+
+
+def test_a_pod_for_each_role_forecasts_and_has_what_the_monitors_read(sandbox, settings):
+    manifest = render("full", settings=settings)
+    pods = start(sandbox, manifest, "aggregate devices rates serve")
+    pods["aggregate"].exec(f"{TRAFFIC} --duration 9h --live")
+    wait_for_forecasts(pods["serve"], TOKEN)
+    pods |= start(sandbox, manifest, "collect")
+
+    queries = [rule["expr"] for rule in manifest.alerts()] + manifest.dashboard_queries()
+    assert unknown_selectors(queries, "")
+    assert not unknown_selectors(queries, "".join(pod.metrics() for pod in pods.values()))
+
+    [trigger] = manifest.all("ScaledObject")["aggregate"]["spec"]["triggers"]
+    servers, group, topic = (
+        trigger["metadata"][key] for key in ["bootstrapServers", "consumerGroup", "topic"]
+    )
+    keda = Consumer({"bootstrap.servers": servers, "group.id": group})
+    assert keda.committed([TopicPartition(topic, 0)], timeout=30)[0].offset > 0
+    keda.close()
+
+    backtest = Pod(sandbox, manifest, "backtest")
+    backtest.complete()
+    assert (backtest.folder / "work/backtest/report.html").exists()
+    stop(pods)
+
+
+def start_secured_kafka(sandbox, password):
+    """Returns its address, where it wants TLS and SCRAM, and its certificate."""
+    (cert, key), ports = certificate(sandbox.folder), [free_port() for _ in range(3)]
+    (sandbox.folder / "keystore.pem").write_text(key.read_text() + cert.read_text())
+    listeners = [
+        f"{name}://127.0.0.1:{port}"
+        for name, port in zip(["SASL_SSL", "PLAINTEXT", "CONTROLLER"], ports, strict=True)
+    ]
+    module = "org.apache.kafka.common.security.scram.ScramLoginModule"
+    (sandbox.folder / "kafka.properties").write_text(
+        f"""{(REPOSITORY / "scripts/kafka.properties").read_text()}
+        node.id=1
+        log.dirs=kafka
+        listeners={",".join(listeners)}
+        listener.security.protocol.map=SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT
+        controller.quorum.voters=1@127.0.0.1:{ports[2]}
+        ssl.keystore.type=PEM
+        ssl.keystore.location=keystore.pem
+        sasl.enabled.mechanisms=SCRAM-SHA-512
+        listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={module} required;"""
+    )
+    java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", CACHE / "kafka/*"]
+    storage = "kafka.tools.StorageTool format --cluster-id flowseer-local-kafka-B --config kafka.properties"
+    user = f"--add-scram=SCRAM-SHA-512=[name=flowseer,password={password}]"
+    tool(*java, *storage.split(), user, cwd=sandbox.folder)
+    sandbox.spawn(*java, "kafka.Kafka", "kafka.properties").wait_for("Kafka Server started")
+    return f"127.0.0.1:{ports[0]}", cert.read_text()
+
+
+def test_the_pods_log_in_with_strimzis_secrets(sandbox):
+    brokers, authority = start_secured_kafka(sandbox, "hunter2")
+    secrets = {"flowseer": {"password": "hunter2"}, "events-cluster-ca-cert": {"ca.crt": authority}}
+    kafka = {"brokers": brokers, "replicas": 1, "flows_topic": None}
+    manifest = render("strimzi-scram", settings={"kafka": kafka})
+    pods = start(sandbox, manifest, "worker serve", secrets)
+    pods["worker"].exec(f"{TRAFFIC} --duration 2h --live")
+    wait_for_forecasts(pods["serve"], pods["serve"].secrets["flowseer-token"]["token"])
+    stop(pods)
+
+
+@pytest.mark.long
+def test_retraining_rolls_out_only_what_scores_better(sandbox, settings):
+    settings["rates"] = {"streams": {"all": "incoming"}}
+    manifest = render("full", settings=settings, retrain={"arguments": ["--epochs=8"]})
+    pods = start(sandbox, manifest, "aggregate devices rates")
+    # The starter does not know this exporter's rhythm, so a trained model can beat it.
+    pods["aggregate"].exec(f"{TRAFFIC} --flush-seconds 20 --duration 4h --live")
+    wait_until(
+        "the history is read", lambda: re.search(r'age_seconds{role="rates"} \d\.', pods["rates"].metrics())
+    )
+
+    def models():
+        return re.findall(r"^flowseer_model_info.*", pods["rates"].metrics(), re.MULTILINE)
+
+    def retrain(manifest):
+        job = Pod(sandbox, manifest, "retrain")
+        job.complete()
+        return json.loads((job.folder / "work/models/training.json").read_text())["trained"]["rates/all"][
+            "better"
+        ]
+
+    starters = models()
+    assert retrain(manifest)
+    wait_until("the lane has switched", lambda: models() != starters)
+    deployed = models()
+    assert not retrain(render("full", settings=settings, retrain={"arguments": ["--epochs=1"]}))
+    time.sleep(5)
+    assert models() == deployed

@@ -1,0 +1,156 @@
+"""What the chart makes of its values, and which it refuses."""
+
+import pytest
+
+from chart import EXAMPLES, Refused, render
+from node import Pod, succeeded
+
+SOURCE = {"name": "login", "key": "value"}
+
+
+def test_the_default_is_one_deployment():
+    assert list(render(settings={"kafka": {"brokers": "kafka"}}).pods()) == ["worker"]
+
+
+def test_settings_keep_their_types(sandbox):
+    settings = {
+        "devices": {"max_tracked": 20_000_000, "only_senders": True},
+        "threshold": {"percentile": 95.0},
+        "rates": {"interval": 0.8, "streams": {"key": "\"end\" > start\nAND in_network(src_addr, '::/0')"}},
+        "exporters": [{"addresses": ["192.0.2.1"], "in_interfaces": [4_000_000_000], "layer": "büro <1>"}],
+    }
+    manifest = render("gpu", settings=settings)
+    assert {section: manifest.settings()[section] for section in settings} == settings
+    assert "max_tracked = 20000000\n" in succeeded(Pod(sandbox, manifest, "devices").exec("settings"))
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_flowseer_takes_the_settings_of_each_pod(sandbox, example):
+    manifest = render(example, kafkaSecrets={"password": SOURCE, "ca": SOURCE}, serve={"token": SOURCE})
+    for component in manifest.pods():
+        shown = succeeded(Pod(sandbox, manifest, component, {"login": {"value": "text"}}).exec("settings"))
+        assert manifest.settings()["kafka"]["brokers"] in shown
+
+
+def test_secrets_become_files_that_the_settings_name(sandbox):
+    kinds = ["password", "ca", "certificate", "key", "keyPassword"]
+    sources = {kind: {"name": "login", "key": kind} for kind in kinds}
+    manifest = render("gpu", kafkaSecrets=sources | {"client": {"ssl.keystore.password": SOURCE}})
+    pod = Pod(sandbox, manifest, "rates", {"login": {key: key for key in [*kinds, "value"]}})
+    succeeded(pod.exec("settings"))
+    kafka = manifest.settings()["kafka"]
+    paths = kafka["sasl"] | kafka["tls"] | kafka["client_files"]
+    assert {
+        key: (pod.folder / path.removeprefix("/etc/flowseer/")).read_text() for key, path in paths.items()
+    } == {
+        "password_file": "password",
+        "ca_file": "ca",
+        "certificate_file": "certificate",
+        "key_file": "key",
+        "key_password_file": "keyPassword",
+        "ssl.keystore.password": "value",
+    }
+
+
+@pytest.mark.parametrize(
+    "kafka",
+    [
+        {"sasl": {"password": "hunter2"}},
+        {"sasl.password": "hunter2"},
+        {"tls": {"key_password": "hunter2"}},
+        {"client": {"ssl.keystore.password": "hunter2"}},
+        {"client": {"ssl": {"key": {"pem": "hunter2"}}}},
+        {"client": {"SASL_OAUTHBEARER_CLIENT_SECRET": "hunter2"}},
+        {"client": {"sasl.oauthbearer.config": "hunter2"}},
+    ],
+)
+def test_a_secret_in_the_settings_is_refused_unseen(kafka):
+    with pytest.raises(Refused, match="would put a secret in a ConfigMap") as refusal:
+        render("plain", settings={"kafka": kafka})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_harmless_client_settings_pass():
+    client = {"client.rack": "a", "sasl.oauthbearer.token.endpoint.url": "b", "ssl.key.location": "c"}
+    assert render("plain", settings={"kafka": {"client": client}}).settings()["kafka"]["client"] == client
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"image": {}}, "repository"),
+        ({"settings": {"kafka": {"brokers": ""}}}, "brokers"),
+        ({"settings": {"serve": {"token": "0123456789abcdef"}}}, "'serve' not allowed"),
+        ({"settings": {"collect": {"allowed": []}}}, "list your exporters"),
+        ({"worker": {"replica": 2}}, "replica"),
+        ({"serve": {"token": "0123456789abcdef"}}, "token"),
+        ({"kafkaSecrets": {"certificate": SOURCE}}, "key"),
+        ({"autoscaling": {"by": "cpu"}}, "needs perRole"),
+    ],
+)
+def test_a_mistake_is_named(values, complaint):
+    with pytest.raises(Refused, match=complaint):
+        render("plain", **values)
+
+
+def test_scaling_stops_at_the_partitions():
+    wanted = {"minReplicas": 20, "maxReplicas": 30}
+    by_cpu = render("gpu", autoscaling=wanted)
+    scaler = by_cpu.all("HorizontalPodAutoscaler")["aggregate"]["spec"]
+    assert (scaler["minReplicas"], scaler["maxReplicas"]) == (8, 8)
+    assert "replicas" not in by_cpu.all("Deployment")["aggregate"]["spec"]
+    scaler = render("full", autoscaling=wanted).all("ScaledObject")["aggregate"]["spec"]
+    assert (scaler["minReplicaCount"], scaler["maxReplicaCount"]) == (6, 6)
+
+
+@pytest.mark.parametrize(
+    ("examples", "kafka", "expected"),
+    [
+        ("full", {}, ("none", "disable")),
+        ("full", {"tls": {"enabled": True}}, ("none", "enable")),
+        ("full strimzi-scram", {}, ("scram_sha512", "enable")),
+        ("full strimzi-scram", {"tls": {"enabled": False}}, ("scram_sha512", "disable")),
+    ],
+)
+def test_keda_connects_as_flowseer_does(examples, kafka, expected):
+    manifest = render(examples, settings={"kafka": kafka})
+    [trigger] = manifest.all("ScaledObject")["aggregate"]["spec"]["triggers"]
+    assert (trigger["metadata"]["sasl"], trigger["metadata"]["tls"]) == expected
+    if "scram" in examples:
+        login = manifest.all("TriggerAuthentication")["aggregate"]
+        assert trigger["authenticationRef"]["name"] == login["metadata"]["name"]
+        sources = {source["parameter"]: source["name"] for source in login["spec"]["secretTargetRef"]}
+        username = manifest.all("Secret")["keda"]["metadata"]["name"]
+        assert sources == {"username": username, "password": "flowseer", "ca": "events-cluster-ca-cert"}
+
+
+def test_an_exporter_keeps_its_address_and_its_collector():
+    manifest = render("plain", settings={"collect": {"allowed": ["192.0.2.1", "2001:db8::1", "10.0.0.0/8"]}})
+    service = manifest.all("Service")["collect"]["spec"]
+    assert (service["externalTrafficPolicy"], service["sessionAffinity"]) == ("Local", "ClientIP")
+    [rule] = manifest.all("NetworkPolicy")["collect"]["spec"]["ingress"]
+    networks = [peer["ipBlock"]["cidr"] for peer in rule["from"]]
+    assert (
+        networks == service["loadBalancerSourceRanges"] == ["192.0.2.1/32", "2001:db8::1/128", "10.0.0.0/8"]
+    )
+
+
+def test_the_policies_open_what_each_pod_needs_and_no_more():
+    brokers = {"kafka": {"brokers": "a, b:9094,[2001:db8::1]:9095"}}
+    manifest = render("full", settings=brokers, networkPolicy={"kafkaPorts": [9096]})
+    policies = [item["spec"] for item in manifest.all("NetworkPolicy").values()]
+
+    def opened(pod, direction):
+        labels = pod["metadata"]["labels"].items()
+        selecting = (policy for policy in policies if policy["podSelector"]["matchLabels"].items() <= labels)
+        rules = (rule for policy in selecting for rule in policy.get(direction, []))
+        return {(port["protocol"], port["port"]) for rule in rules for port in rule["ports"]}
+
+    for pod in manifest.pods().values():
+        assert opened(pod, "egress") == {("UDP", 53)} | {
+            ("TCP", port) for port in [53, 9092, 9094, 9095, 9096]
+        }
+        if ports := pod["spec"]["containers"][0].get("ports"):
+            assert opened(pod, "ingress") == {
+                (port.get("protocol", "TCP"), port["containerPort"]) for port in ports
+            }
