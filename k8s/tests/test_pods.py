@@ -1,6 +1,5 @@
 """The rendered commands, environment and settings, as local processes against real Kafka."""
 
-import json
 import os
 import re
 import socket
@@ -162,28 +161,27 @@ def test_the_pods_log_in_with_strimzis_secrets(sandbox):
 @pytest.mark.long
 def test_retraining_rolls_out_only_what_scores_better(sandbox, settings):
     settings["rates"] = {"streams": {"all": "incoming"}}
-    manifest = render("full", settings=settings, retrain={"arguments": ["--epochs=8"]})
-    pods = start(sandbox, manifest, "aggregate devices rates")
-    # The starter does not know this exporter's rhythm, so a trained model can beat it.
-    pods["aggregate"].exec(f"{TRAFFIC} --flush-seconds 20 --duration 4h --live")
-    wait_until(
-        "the history is read", lambda: re.search(r'age_seconds{role="rates"} \d\.', pods["rates"].metrics())
-    )
+    pods = start(sandbox, render("full", settings=settings), "aggregate rates devices")
+    pods["aggregate"].exec(f"{TRAFFIC} --flush-seconds 20 --duration 90m --live")
+    metrics = pods["rates"].metrics
+    wait_until("the history is read", lambda: re.search(r'age_seconds{role="rates"} \d\.', metrics()))
 
     def models():
-        return re.findall(r"^flowseer_model_info.*", pods["rates"].metrics(), re.MULTILINE)
+        return re.findall(r"^flowseer_model_info.*", metrics(), re.MULTILINE)
 
-    def retrain(manifest):
+    def retrain(epochs):
+        manifest = render("full", settings=settings, retrain={"arguments": [f"--epochs={epochs}"]})
         job = Pod(sandbox, manifest, "retrain")
-        job.complete()
-        return json.loads((job.folder / "work/models/training.json").read_text())["trained"]["rates/all"][
-            "better"
-        ]
+        return job, job.complete()
 
     starters = models()
-    assert retrain(manifest)
-    wait_until("the lane has switched", lambda: models() != starters)
-    deployed = models()
-    assert not retrain(render("full", settings=settings, retrain={"arguments": ["--epochs=1"]}))
-    time.sleep(5)
-    assert models() == deployed
+    hasty, log = retrain(1)
+    assert "rates: the models in use stay" in log
+    assert models() == starters
+
+    # The starter is hard to beat with so little data, and the hasty model is not.
+    succeeded(hasty.exec("deploy /work/models --force"))
+    wait_until("the hasty model is in use", lambda: models() != starters)
+    poor = models()
+    assert "rates: from the next window on" in retrain(5)[1]
+    wait_until("the better model is in use", lambda: models() != poor)
