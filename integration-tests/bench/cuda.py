@@ -41,7 +41,7 @@ def why_not_cuda(bench: Bench) -> str | None:
     trial.wait(check=False)
     if trial.child.returncode == 0:
         return None
-    refusal = re.search(r'`inference.provider` is "cuda", but (.+)', trial.log.read_text())
+    refusal = re.search(r'`inference.provider` is "cuda": (.+)', trial.log.read_text())
     assert refusal, trial.log.read_text()
     return refusal[1]
 

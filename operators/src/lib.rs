@@ -14,6 +14,7 @@ pub mod inference;
 pub mod partial;
 mod query;
 pub mod rates;
+mod sample;
 pub mod scoring;
 pub mod settings;
 pub mod synthetic;

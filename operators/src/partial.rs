@@ -39,15 +39,12 @@ pub struct Share {
     pub bytes: u64,
     /// Before scaling by the sampling rate, which shows how much the exporter really saw.
     pub unscaled: u64,
-    /// The lowest hash of its flows' addresses, ports and protocol.
+    /// The lowest hash of its flows' addresses and ports.
     pub lowest_key: u64,
     pub sent: bool,
 }
 
 impl Share {
-    /// How many of an exporter's lowest keys in an hour reach the lane, whatever their devices.
-    pub const SAMPLE_KEYS: usize = 256;
-
     pub fn merge(&mut self, other: Self) {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.unscaled = self.unscaled.saturating_add(other.unscaled);

@@ -1,6 +1,6 @@
 //! What is installed around the binary. A wheel puts it into a Python environment, beside ONNX Runtime.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const LIBRARY: &str = "libonnxruntime.so";
 
@@ -28,9 +28,9 @@ pub fn onnx_runtime() -> PathBuf {
     named.or_else(|| installed.next()).unwrap_or(LIBRARY.into())
 }
 
+/// The system's own Python, beside a binary in /usr/bin, comes after any virtual environment.
 pub fn python() -> PathBuf {
     roots()
-        .map(|root| root.join("bin/python3"))
-        .find(|python| Path::exists(python))
-        .unwrap_or("python3".into())
+        .find(|root| root.join("pyvenv.cfg").exists())
+        .map_or("python3".into(), |root| root.join("bin/python3"))
 }

@@ -118,7 +118,11 @@ impl Models {
     fn place(&self, onnx: &[u8], task: Task, file: &str) -> Result<Model> {
         // The CPU goes first, so that a bad file is not blamed on the GPU.
         let mut on_cpu = Model::load(&self.runtime, Processor::Cpu, onnx, task, file)?;
-        let on_cuda = || Model::load(&self.runtime, Processor::Cuda, onnx, task, file);
+        let on_cuda = || {
+            let mut model = Model::load(&self.runtime, Processor::Cuda, onnx, task, file)?;
+            // The first full batch allocates, and a GPU with too little memory has to fail now.
+            (task == Task::Devices).then(|| time(&mut model)).transpose().map(|_| model)
+        };
         let (model, why) = match (self.provider, task) {
             (Provider::Cpu, _) => (on_cpu, String::new()),
             (Provider::Cuda, _) => (on_cuda().context("`inference.provider` is \"cuda\"")?, String::new()),
@@ -152,9 +156,8 @@ impl Models {
     }
 }
 
-/// Of one of a GPU's batches. The first run allocates, so the second counts.
+/// Of one of a GPU's batches.
 fn time(model: &mut Model) -> flowseer_operators::Result<Duration> {
-    model.rehearse(Processor::Cuda.devices_per_batch())?;
     let started = Instant::now();
     model.rehearse(Processor::Cuda.devices_per_batch()).map(|()| started.elapsed())
 }

@@ -77,24 +77,26 @@ impl Observed {
         lines
     }
 
-    /// What makes the volumes doubtful, each with what to do about it.
-    pub fn warnings(&self) -> Vec<String> {
-        let (mut warnings, too_old) = (self.tally.unmatched_warnings(), self.tally.get(Counter::TooOldBytes));
-        if too_old > self.tally.get(Counter::ReportedBytes) / 20 {
-            warnings.push(format!(
-                "{too_old} bytes were for hours that could no longer be revised: check that receive times do not jump, or raise `devices.revision_hours`"
-            ));
-        }
+    pub fn exporter_warnings(&self) -> impl Iterator<Item = String> {
         let doubtful = self
             .exporters
             .iter()
             .filter_map(|(name, seen)| Some(format!("exporter {name}: {}", seen.warning()?)));
-        warnings.extend(doubtful.take(MAX_EXPORTERS_SHOWN));
-        warnings
+        doubtful.take(MAX_EXPORTERS_SHOWN)
     }
 
     pub fn warn(&self) {
-        self.warnings().iter().for_each(|warning| warn!("{warning}"));
+        self.tally
+            .unmatched_warnings()
+            .into_iter()
+            .chain(self.exporter_warnings())
+            .for_each(|warning| warn!("{warning}"));
+        let too_old = self.tally.get(Counter::TooOldBytes);
+        if too_old > self.tally.get(Counter::ReportedBytes) / 20 {
+            warn!(
+                "{too_old} bytes were for hours that could no longer be revised: check that receive times do not jump, or raise `devices.revision_hours`"
+            );
+        }
     }
 
     /// Returns whether there was anything to tell.

@@ -100,7 +100,10 @@ fn write(path: &Path, content: &[u8]) -> std::io::Result<()> {
 fn models_in_use(task: Task, deployed: bool, config: &Config) -> Result<Files> {
     if deployed {
         let topic = config.kafka.topic(deployment::lane(task).state);
-        let (_, state) = StateTopic::load(&Cluster::connect(&config.kafka)?, task.name(), topic.clone())
+        let (_, state) =
+            StateTopic::load(&Cluster::connect(&config.kafka)?, task.name(), topic.clone(), |entry| {
+                entry == deployment::IN_FORCE
+            })
             .with_context(|| format!("cannot read {topic}"))?;
         let files = deployment::in_force(&state)?;
         if !files.0.is_empty() {

@@ -4,6 +4,7 @@
 
 pub mod admission;
 pub mod contract;
+pub mod hash;
 pub mod messages;
 pub mod raw;
 pub mod stored;

@@ -180,3 +180,11 @@ fn a_greedy_exporter_is_refused_and_costs_the_others_nothing() {
     collector.from(3, &HEADER.ipfix(&[data(256, BYTES), set(2, &template(256, BYTES))])).unwrap();
     assert_eq!(collector.out.flows.len(), 3);
 }
+
+#[test]
+fn an_interface_scope_of_no_length_is_no_scope() {
+    let mut definition = Vec::new();
+    put(&mut definition, &[300, 4, 4, 2, 0, 34, 4].map(|value| (value, 2)));
+    let options = HEADER.v9(2, &[set(1, &definition), data(300, &[(34, 50, 4)])]);
+    assert_eq!(decode(&[options, v9_record(0, BYTES)])[0].sampling_rate, Some(50));
+}

@@ -37,7 +37,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// An unsigned integer of whatever width the template gave it.
+/// An unsigned integer of up to 8 bytes.
 #[inline]
 pub fn unsigned(bytes: &[u8]) -> u64 {
     match *bytes {

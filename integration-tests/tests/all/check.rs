@@ -38,12 +38,14 @@ fn check_passes_a_new_and_a_running_pipeline_disturbs_neither_and_names_what_to_
     let found = to_mend(sandbox.set("devices.networks", "[\"203.0.113.0/24\"]"));
     let expected = [
         "`devices.networks` was",
+        "devices-state",
+        "rates-state",
         "2000 of them would be set aside",
         "IPv4 bytes match no device",
         "IPv6 bytes",
     ];
     assert!(
-        found.len() == 4 && found.iter().zip(expected).all(|(line, phrase)| line.contains(phrase)),
+        found.len() == 6 && found.iter().zip(expected).all(|(line, phrase)| line.contains(phrase)),
         "{found:#?}"
     );
 }
@@ -69,6 +71,7 @@ fn the_settings_in_force_can_be_read_back_and_hold_no_secret() {
         "[[exporters]]\naddresses = ['192.0.2.1']\nlayer = 'edge'\n[kafka.client]\n'ssl.key.pem' = 'hunter2'",
     );
     sandbox.set("devices.grace", "90s").set("kafka.sasl.password", "hunter2").set("serve.token", "hunter2");
+    sandbox.set("kafka.tls.key_file", "hunter2");
     let printed = sandbox.run("settings --config given.toml");
     assert!(printed.contains("grace = \"1m 30s\"") && printed.contains("layer = \"edge\""), "{printed}");
     assert!(!printed.contains("hunter2") && printed.matches("(hidden)").count() == 3, "{printed}");

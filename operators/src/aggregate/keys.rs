@@ -1,35 +1,16 @@
 //! Hashes of flows, by which the device lane finds out which exporters see the same traffic.
 
-use std::collections::BTreeSet;
-
 use flowseer_decoding::Address;
 use flowseer_schemas::Hour;
+use flowseer_schemas::hash::{fold, mix};
 use foldhash::HashMap;
 
 use super::intake::Row;
-use crate::partial::Share;
+use crate::sample::Sample;
 
 const MAX_SAMPLES: usize = 4_096;
 
-#[inline]
-fn fold(one: u64, other: u64) -> u64 {
-    let product = u128::from(one) * u128::from(other);
-    (product >> 64) as u64 ^ product as u64
-}
-
-#[inline]
-fn mix(value: u64) -> u64 {
-    fold(value, 0x9e37_79b9_7f4a_7c15)
-}
-
-/// A hash that is stored, so it has to be the same in every process and release.
-pub fn stable_hash(words: &[u128]) -> u64 {
-    mix(words
-        .iter()
-        .fold(0x243f_6a88_85a3_08d3, |hash, &word| mix(mix(hash ^ (word >> 64) as u64) ^ word as u64)))
-}
-
-/// Stored too. The two directions of a connection differ, since they may take different routers.
+/// It is stored. The two directions of a connection differ, since they may take different routers.
 #[inline]
 pub fn flow_key(row: &Row) -> u64 {
     // Exporters disagree on which port holds ICMP's type, and some formats know no protocol.
@@ -47,7 +28,7 @@ pub fn flow_key(row: &Row) -> u64 {
 /// The lowest keys that a partition has sent on, by close, hour and exporter. This only spares the lane keys
 /// that it would drop, so it is not stored.
 #[derive(Default)]
-pub struct Samples(HashMap<(Hour, Hour, Address), BTreeSet<(u64, Address)>>);
+pub struct Samples(HashMap<(Hour, Hour, Address), Sample<Address>>);
 
 impl Samples {
     /// Whether the key of this device is new among the lowest, and the highest key that can still be.
@@ -55,9 +36,8 @@ impl Samples {
         if self.0.len() >= MAX_SAMPLES {
             self.0.clear();
         }
-        let keys = self.0.entry(of).or_default();
-        let is_new = keys.insert(key) && (keys.len() <= Share::SAMPLE_KEYS || keys.pop_last() != Some(key));
-        (is_new, keys.last().filter(|_| keys.len() == Share::SAMPLE_KEYS).map_or(u64::MAX, |&(key, _)| key))
+        let sample = self.0.entry(of).or_default();
+        (sample.offer(key), sample.highest())
     }
 
     pub fn forget_before(&mut self, close: Hour) {

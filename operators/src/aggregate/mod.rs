@@ -25,7 +25,6 @@ use serde::{Deserialize, Serialize};
 
 use self::columns::Columns;
 use self::intake::Intake;
-pub use self::keys::stable_hash;
 use self::progress::Progress;
 use self::shares::{DeviceSummer, Shares};
 use self::streams::StreamCounter;

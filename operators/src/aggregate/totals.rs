@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowseer_decoding::{Address, Counts, Flow};
+use flowseer_schemas::hash::stable_hash;
 use flowseer_schemas::stored::{Changes, State, Tracked};
 use flowseer_schemas::{Hour, Millis, Second};
 use serde::{Deserialize, Serialize};
 
 use super::intake::Row;
-use super::keys::stable_hash;
 use crate::Result;
 use crate::tally::{Counter, Tally};
 

@@ -9,7 +9,7 @@ mod threshold;
 mod track;
 mod windows;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -54,8 +54,8 @@ pub struct DeviceOutput {
     pub forecasts: Vec<DeviceForecast>,
     /// Devices that are no longer forecast.
     pub dropped: Vec<Arc<str>>,
-    /// New devices that were not taken up.
-    refused: Vec<Device>,
+    /// New devices that were not taken up, by the hours of their traffic.
+    refused: BTreeMap<Hour, Vec<Device>>,
     pub gap: Option<Gap>,
     pub tally: Tally,
 }
@@ -108,10 +108,11 @@ impl DeviceForecaster {
             let is_same = (&later.0, later.1) == (&kept.0, kept.1);
             is_same.then(|| kept.2.add(later.2)).is_some()
         });
-        output.refused = self.refuse(&traffic, &mut output.tally);
-        traffic.retain(|(device, _, traffic)| {
-            traffic.bytes > 0 && output.refused.binary_search(device).is_err()
-        });
+        let refused = self.refuse(&traffic, &mut output.tally);
+        for (device, of, _) in traffic.extract_if(.., |(device, ..)| refused.binary_search(device).is_ok()) {
+            output.refused.entry(of).or_default().push(device);
+        }
+        traffic.retain(|(.., traffic)| traffic.bytes > 0);
         let places = self.history.places_for(traffic.iter().map(|(device, ..)| device));
         for (&place, &(_, of, Traffic { bytes, .. })) in places.iter().zip(&traffic) {
             self.history.add(place, of, bytes, of < hour);

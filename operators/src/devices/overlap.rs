@@ -29,15 +29,14 @@ fn has(reports: &Reports, (exporter, share): &(Address, Share), key: &(u64, Devi
     if key.0 <= share.lowest_key {
         return Some(key.0 == share.lowest_key);
     }
-    let sample = reports.samples.get(exporter)?;
-    (sample.len() < Share::SAMPLE_KEYS || sample.last() >= Some(key)).then(|| sample.contains(key))
+    reports.samples.get(exporter)?.tells(key)
 }
 
 /// The pairs of exporters that are in series, the lower address first.
 fn series(reports: &Reports) -> BTreeSet<(Address, Address)> {
     let mut sampled = HashMap::<(&Device, Address), Vec<u64>>::default();
     for (&exporter, sample) in &reports.samples {
-        sample.iter().for_each(|(key, device)| sampled.entry((device, exporter)).or_default().push(*key));
+        sample.keys().for_each(|(key, device)| sampled.entry((device, exporter)).or_default().push(*key));
     }
     let mut trials = HashMap::<(Address, Address), (u32, u32)>::default();
     for (device, shares) in reports.iter().filter(|(_, shares)| shares.len() > 1) {

@@ -1,7 +1,7 @@
 //! What exporters have reported of each device for one hour. The order of adding does not matter.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 
 use flowseer_decoding::Address;
 use foldhash::HashMap;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
 use crate::partial::Share;
+use crate::sample::Sample;
 
 /// Past this, the exporters with the highest addresses have only their devices' own keys.
 const MAX_SAMPLED_EXPORTERS: usize = 4_096;
@@ -42,15 +43,12 @@ impl Shares {
     }
 }
 
-/// An exporter's lowest flow keys.
-pub type Sample = BTreeSet<(u64, Device)>;
-
 #[derive(Default, Serialize, Deserialize)]
 pub struct Reports {
     shares: HashMap<Device, Shares>,
     /// Pairs of device and exporter.
     len: usize,
-    pub samples: BTreeMap<Address, Sample>,
+    pub samples: BTreeMap<Address, Sample<Device>>,
 }
 
 impl Reports {
@@ -74,11 +72,8 @@ impl Reports {
     /// Returns the highest key that can still get in.
     fn sample(&mut self, exporter: Address, key: (u64, Device)) -> u64 {
         let sample = self.samples.entry(exporter).or_default();
-        if sample.insert(key) && sample.len() > Share::SAMPLE_KEYS {
-            sample.pop_last();
-        }
-        let highest =
-            sample.last().filter(|_| sample.len() == Share::SAMPLE_KEYS).map_or(u64::MAX, |key| key.0);
+        sample.offer(key);
+        let highest = sample.highest();
         if self.samples.len() > MAX_SAMPLED_EXPORTERS {
             self.samples.pop_last();
         }
@@ -97,7 +92,7 @@ impl Reports {
                 .for_each(|&(exporter, share)| self.add_share(device.clone(), exporter, share));
         }
         for (exporter, sample) in other.samples {
-            sample.into_iter().for_each(|key| _ = self.sample(exporter, key));
+            sample.keys().for_each(|key| _ = self.sample(exporter, key.clone()));
         }
     }
 

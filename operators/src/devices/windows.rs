@@ -47,7 +47,7 @@ pub struct HourWindows {
     rules: Rules,
     position: Position,
     open: Tracked<Hour, Open>,
-    /// Of the hours that can still be revised. Few of them ever are, so each is kept encoded, in a quarter of the room.
+    /// Of the hours that can still be revised. Only the last is often, so each is kept encoded, in a quarter of the room.
     ledgers: Tracked<Hour, Box<[u8]>>,
 }
 
@@ -118,15 +118,13 @@ impl HourWindows {
 
     fn forecast(&mut self, hour: Hour, forecaster: &mut DeviceForecaster) -> Result<DeviceOutput> {
         let (mut closed, reports) = self.close(hour);
-        let mut revised = Vec::new();
         for (of, reports) in reports.into_iter().filter(|(_, reports)| reports.len() > 0) {
             self.edit_ledger(of, |ledger, rules| ledger.enter(of, reports, rules, &mut closed))?;
-            revised.push(of);
         }
         let output = forecaster.close(closed)?;
         // A device that was not admitted takes no room here either.
-        for of in revised.into_iter().filter(|_| !output.refused.is_empty()) {
-            self.edit_ledger(of, |ledger, _| output.refused.iter().for_each(|device| ledger.forget(device)))?;
+        for (&of, devices) in &output.refused {
+            self.edit_ledger(of, |ledger, _| devices.iter().for_each(|device| ledger.forget(device)))?;
         }
         self.ledgers.extract(|&of, _| of <= hour - self.revision_hours);
         Ok(output)

@@ -29,7 +29,7 @@ impl Processor {
 
     /// A CPU's batch stays in its cache. A GPU's is large, since each costs a copy there and a copy back.
     pub fn devices_per_batch(self) -> usize {
-        if self == Self::Cuda { 65_536 } else { 128 }
+        if self == Self::Cuda { 32_768 } else { 128 }
     }
 }
 

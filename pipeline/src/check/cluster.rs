@@ -1,7 +1,6 @@
 //! Whether a role finds its topics, has its rights, and can carry on from its state.
 
 use anyhow::{Result, anyhow, ensure};
-use flowseer_schemas::topics::Topic;
 
 use super::Findings;
 use crate::config::Config;
@@ -18,14 +17,15 @@ pub fn check(cluster: &Cluster, config: &Config, wiring: Wiring, findings: &mut 
         });
     findings.tell(&format!("topics of {}", wiring.name), topics);
     findings.tell(&format!("rights of {}", wiring.name), rights(cluster, &wiring));
-    // The lanes' state can be large, and was made under the same settings.
     let state = config.kafka.topic(wiring.state);
-    if wiring.state == Topic::AggregateState && cluster.partitions(&state).is_ok() {
-        let fits = StateTopic::load(cluster, wiring.name, state.clone()).and_then(|(_, stored)| {
-            let settings = StoredSettings::new(&config.settings(), config.kafka.settings_revision);
-            settings.reconcile(&stored, &[]).map_err(|error| anyhow!("{state} {error}"))
-        });
-        findings.tell("stored state", fits.map(|_| "it fits the settings".to_owned()));
+    if cluster.partitions(&state).is_ok() {
+        let fits = StateTopic::load(cluster, wiring.name, state.clone(), StoredSettings::is_entry).and_then(
+            |(_, stored)| {
+                let settings = StoredSettings::new(&config.settings(), config.kafka.settings_revision);
+                settings.reconcile(&stored, &[]).map_err(|error| anyhow!("{state} {error}"))
+            },
+        );
+        findings.tell(&format!("state of {}", wiring.name), fits.map(|_| "it fits the settings".to_owned()));
     }
 }
 

@@ -7,6 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use flowseer_operators::aggregate::{Aggregator, Lanes};
+use flowseer_operators::inference::Model;
+use flowseer_operators::settings::Settings;
 use flowseer_schemas::contract::Task;
 
 use crate::config::Config;
@@ -41,17 +43,22 @@ pub fn run(args: &live::Args, config: &Config) -> ExitCode {
     let planned = Aggregator::new(&settings, Lanes::BOTH).map_err(anyhow::Error::from);
     findings
         .tell("settings", planned.map(|_| format!("valid, with {} streams", settings.rates.streams.len())));
-    for (role, task) in [(RoleName::Devices, Task::Devices), (RoleName::Rates, Task::Rates)] {
-        if args.role.contains(&role) {
-            findings.tell(&format!("models of {}", task.name()), try_models(config, task));
-        }
+    let lanes = [(RoleName::Devices, Task::Devices), (RoleName::Rates, Task::Rates)];
+    let tasks =
+        Vec::from_iter(lanes.into_iter().filter(|(role, _)| args.role.contains(role)).map(|(_, task)| task));
+    match (!tasks.is_empty()).then(|| Models::open(&config.inference)) {
+        Some(Ok(models)) => tasks.into_iter().for_each(|task| {
+            findings.tell(&format!("models of {}", task.name()), try_models(&models, &settings, task));
+        }),
+        Some(Err(error)) => findings.tell("models", Err(error)),
+        None => {}
     }
     match Cluster::connect(&config.kafka) {
         Ok(cluster) => {
             findings.tell("broker", Ok(format!("{} answers", config.kafka.brokers)));
             args.role.iter().for_each(|role| cluster::check(&cluster, config, role.wiring(), &mut findings));
             if args.role.contains(&RoleName::Aggregate) {
-                sample::check(&cluster, &settings, &mut findings);
+                sample::check(&cluster, config, &mut findings);
             }
         }
         Err(error) => findings.tell("broker", Err(error)),
@@ -64,14 +71,11 @@ pub fn run(args: &live::Args, config: &Config) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn try_models(config: &Config, task: Task) -> Result<String> {
-    let models = Models::open(&config.inference)?;
+fn try_models(models: &Models, settings: &Settings, task: Task) -> Result<String> {
     let files = models.read(None, task)?;
-    let describe = |model: &flowseer_operators::inference::Model| {
-        format!("{} on provider {}", model.name, model.processor.name())
-    };
+    let describe = |model: &Model| format!("{} on provider {}", model.name, model.processor.name());
     Ok(match task {
-        Task::Devices => describe(&models.devices(&files, &config.settings())?),
+        Task::Devices => describe(&models.devices(&files, settings)?),
         Task::Rates => Vec::from_iter(models.rates(&files)?.all().iter().map(describe)).join(", "),
     })
 }

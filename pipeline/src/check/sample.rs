@@ -3,27 +3,28 @@
 use anyhow::{Result, anyhow};
 use flowseer_decoding::message::Format;
 use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
-use flowseer_operators::settings::Settings;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
 
 use super::Findings;
 use crate::clock;
+use crate::config::Config;
 use crate::kafka::Cluster;
 use crate::kafka::incoming::FlowsReader;
+use crate::live::{aggregate, relay};
 use crate::observed::Observed;
 
 /// Of each partition. Templates come only now and then.
 const SAMPLED_MESSAGES: i64 = 10_000;
 const RECENT_SECONDS: i64 = 300;
-const GROUP: &str = "aggregate";
+const GROUP: &str = aggregate::WIRING.name;
 
-pub fn check(cluster: &Cluster, settings: &Settings, findings: &mut Findings) {
+pub fn check(cluster: &Cluster, config: &Config, findings: &mut Findings) {
     let topic = cluster.config.topic(Topic::Flows);
     match cluster.partitions(&topic) {
         Ok(partitions) => {
-            if let Err(error) = sample(cluster, &topic, partitions, settings, findings) {
+            if let Err(error) = sample(cluster, &topic, partitions, config, findings) {
                 findings.tell("input", Err(error));
             }
         }
@@ -35,11 +36,13 @@ fn sample(
     cluster: &Cluster,
     topic: &str,
     partitions: u32,
-    settings: &Settings,
+    config: &Config,
     findings: &mut Findings,
 ) -> Result<()> {
+    let settings = &config.settings();
     if cluster.check_format(GROUP, settings.flows.format, None)? == Some(Format::Akvorado) {
         findings.note("input", format!("{topic} is Akvorado's, whose flows are not sampled"));
+        super::cluster::check(cluster, config, relay::WIRING, findings);
         return Ok(());
     }
     let (mut aggregator, mut reader) = (
@@ -75,12 +78,20 @@ fn sample(
         );
     }
     let set_aside = format!("{refused} of them would be set aside, the last because {last_reason}");
-    if 20 * refused > messages {
+    if 20 * refused > messages || (refused > 0 && records == 0) {
         findings.tell("input", Err(anyhow!(set_aside)));
     } else if refused > 0 {
         findings.note("input", set_aside);
     }
-    observed.warnings().into_iter().for_each(|warning| findings.tell("input", Err(anyhow!(warning))));
+    observed
+        .tally
+        .unmatched_warnings()
+        .into_iter()
+        .for_each(|warning| findings.tell("input", Err(anyhow!(warning))));
+    // An exporter may have announced its sampling rate before the sample.
+    observed
+        .exporter_warnings()
+        .for_each(|warning| findings.note("input", format!("in this sample, {warning}")));
     observed.exporter_lines().into_iter().for_each(|line| findings.note("input", line));
     let newest = (0..partitions).filter_map(|partition| aggregator.passed(partition)).max();
     if let Some(newest) = newest.filter(|&newest| clock::now().second() - newest > RECENT_SECONDS) {

@@ -19,7 +19,7 @@ use flowseer_schemas::topics::Topic;
 use serde::{Deserialize, Serialize};
 
 use self::security::{SaslConfig, TlsConfig, dotted};
-pub use self::security::{Secret, secret};
+pub use self::security::{Secret, SecretFile, secret};
 use crate::collect::CollectConfig;
 use crate::serve::ServeConfig;
 
@@ -64,7 +64,7 @@ pub struct KafkaConfig {
     #[serde(deserialize_with = "dotted")]
     client: BTreeMap<String, Secret>,
     #[serde(deserialize_with = "dotted")]
-    client_files: BTreeMap<String, PathBuf>,
+    client_files: BTreeMap<String, SecretFile>,
 }
 
 impl Default for KafkaConfig {

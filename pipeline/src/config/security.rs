@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::Error;
@@ -58,6 +58,21 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+/// The path of a secret. One that leads to no file may be the secret itself by mistake, and is not shown.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub struct SecretFile(PathBuf);
+
+impl Serialize for SecretFile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.exists() {
+            self.0.serialize(serializer)
+        } else {
+            serializer.serialize_str("(no such file)")
+        }
+    }
+}
+
 /// Reads a table whose keys are librdkafka's, written `"linger.ms"`, `linger.ms` or, in a variable, `LINGER_MS`.
 pub fn dotted<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
@@ -82,9 +97,9 @@ pub struct TlsConfig {
     enabled: Option<bool>,
     ca_file: Option<PathBuf>,
     certificate_file: Option<PathBuf>,
-    key_file: Option<PathBuf>,
+    key_file: Option<SecretFile>,
     key_password: Option<Secret>,
-    key_password_file: Option<PathBuf>,
+    key_password_file: Option<SecretFile>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,17 +108,17 @@ pub struct SaslConfig {
     mechanism: Option<String>,
     username: Option<String>,
     password: Option<Secret>,
-    password_file: Option<PathBuf>,
+    password_file: Option<SecretFile>,
 }
 
 /// The line break that editors and `echo` leave at the end is no part of it.
-fn read_secret(setting: &str, file: &Path) -> Result<String> {
+fn read_secret(setting: &str, SecretFile(file): &SecretFile) -> Result<String> {
     let text = std::fs::read_to_string(file)
         .with_context(|| format!("setting `{setting}`: cannot read its file"))?;
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
-pub fn secret(setting: &str, given: &Option<Secret>, file: &Option<PathBuf>) -> Result<Option<String>> {
+pub fn secret(setting: &str, given: &Option<Secret>, file: &Option<SecretFile>) -> Result<Option<String>> {
     match (given, file) {
         (Some(_), Some(_)) => bail!("only one of `{setting}` and `{setting}_file` may be set"),
         (_, Some(file)) => read_secret(&format!("{setting}_file"), file).map(Some),
@@ -149,7 +164,7 @@ impl KafkaConfig {
             ("ssl.endpoint.identification.algorithm", Some("https".to_owned())),
             ("ssl.ca.location", file("ca_file", &tls.ca_file)?),
             ("ssl.certificate.location", file("certificate_file", &tls.certificate_file)?),
-            ("ssl.key.location", file("key_file", &tls.key_file)?),
+            ("ssl.key.location", file("key_file", &tls.key_file.clone().map(|file| file.0))?),
             (
                 "ssl.key.password",
                 secret("kafka.tls.key_password", &tls.key_password, &tls.key_password_file)?,

@@ -31,7 +31,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn is_table(self) -> bool {
+    fn is_table(self) -> bool {
         matches!(self, Self::Volumes | Self::Rates)
     }
 

@@ -1,14 +1,17 @@
 //! Asks the cluster what this client may do, without doing it.
 
 use std::ffi::CString;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use rdkafka::Offset;
 use rdkafka::bindings::rd_kafka_AclOperation_t::{RD_KAFKA_ACL_OPERATION_READ, RD_KAFKA_ACL_OPERATION_WRITE};
 use rdkafka::bindings::*;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::Producer;
 
+use super::failure::{code, is_unauthorised};
 use super::producer::{Mode, Sender};
 use super::{Closing, Cluster, REQUEST_TIMEOUT, offset_list};
 
@@ -18,9 +21,20 @@ pub enum Right {
     Write,
 }
 
+fn is_refusal(error: &KafkaError) -> bool {
+    code(error).is_some_and(is_unauthorised)
+}
+
+fn advise(outcome: KafkaResult<()>, failed: &str, grant: String) -> Result<()> {
+    outcome.map_err(|error| if is_refusal(&error) { anyhow!(grant) } else { anyhow!("{failed}: {error}") })
+}
+
 impl Cluster {
     /// None if the cluster does not tell, as for a topic that does not exist.
     pub fn rights_on(&self, topic: &str) -> Result<Option<Vec<Right>>> {
+        if self.partitions(topic).is_err_and(|error| is_refusal(&error)) {
+            return Ok(Some(Vec::new()));
+        }
         let (client, name) = (self.client(&[]).create::<BaseConsumer>()?, CString::new(topic)?);
         let (native, mut names, mut count) = (client.client().native_ptr(), [name.as_ptr()], 0);
         // SAFETY: rdkafka does not wrap this request. All that is made here is destroyed here, and what the event
@@ -60,7 +74,13 @@ impl Cluster {
         let consumer = Closing::new(self.consumer(group, &[]).create::<BaseConsumer>()?);
         let offsets = consumer
             .committed_offsets(offset_list(topic, [(0, Offset::Invalid)].into_iter())?, REQUEST_TIMEOUT);
-        offsets.map(drop).with_context(|| format!("grant Read on the group {}.{group}", self.config.prefix))
+        // A refusal only makes the request time out, and is told in the client's queue.
+        let mut told = std::iter::from_fn(|| consumer.poll(Duration::from_millis(10))?.err());
+        advise(
+            offsets.map(drop).map_err(|error| told.find(is_refusal).unwrap_or(error)),
+            "cannot see its group",
+            format!("grant Read on the group {}.{group}", self.config.prefix),
+        )
     }
 
     /// Under an id that no worker has, since starting a producer fences whoever had its id.
@@ -68,6 +88,10 @@ impl Cluster {
         let start = format!("{}.{role}.", self.config.prefix);
         let sender = Sender::new(self, Mode::Transactional { id: &format!("{start}check"), is_lane: false })?;
         let started = sender.producer.init_transactions(REQUEST_TIMEOUT);
-        started.with_context(|| format!("grant Write on the transactional ids that start with {start}"))
+        advise(
+            started,
+            "cannot start a transactional producer",
+            format!("grant Write on the transactional ids that start with {start}"),
+        )
     }
 }

@@ -24,7 +24,13 @@ pub struct StateTopic {
 }
 
 impl StateTopic {
-    pub fn load(cluster: &Cluster, group: &str, name: String) -> Result<(Self, State)> {
+    /// Keeps only the entries that are `wanted`.
+    pub fn load(
+        cluster: &Cluster,
+        group: &str,
+        name: String,
+        wanted: fn(&str) -> bool,
+    ) -> Result<(Self, State)> {
         let mut pieces = BTreeMap::<(String, usize), Vec<u8>>::new();
         read_committed(cluster, group, &name, |message| {
             let key = message.key().and_then(|key| str::from_utf8(key).ok()?.rsplit_once('#'));
@@ -32,7 +38,7 @@ impl StateTopic {
             let key = key.with_context(|| {
                 format!("{name} holds a message that is not flowseer's, at offset {}", message.offset())
             })?;
-            match message.payload() {
+            match message.payload().filter(|_| wanted(&key.0)) {
                 Some(piece) => pieces.insert(key, piece.to_vec()),
                 None => pieces.remove(&key),
             };

@@ -21,7 +21,7 @@ use crate::kafka::worker::{Outbox, Wiring};
 use crate::models::{Files, MAX_BYTES, Models};
 
 const MESSAGE_KEY: &[u8] = b"models";
-const IN_FORCE: &str = "models/in-force";
+pub const IN_FORCE: &str = "models/in-force";
 const ARRIVING: &str = "models/arriving";
 
 #[derive(Serialize, Deserialize)]

@@ -1,13 +1,13 @@
 //! `flowseer run`: each role on a thread of its own, joined by Kafka topics.
 
-mod aggregate;
+pub mod aggregate;
 mod dead_letters;
 pub mod deployment;
 mod devices;
 mod lane;
 mod pace;
 mod rates;
-mod relay;
+pub mod relay;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -102,8 +102,11 @@ fn aggregation(
     let (kafka, mut roles) = (&cluster.config, Vec::<Box<dyn Role>>::new());
     match cluster.create_topics(&[Topic::Flows]) {
         Ok(()) => {
-            settings.flows.format =
-                cluster.check_format("aggregate", settings.flows.format, Some(&service.shutdown))?
+            settings.flows.format = cluster.check_format(
+                aggregate::WIRING.name,
+                settings.flows.format,
+                Some(&service.shutdown),
+            )?
         }
         // It comes again, with all the other topics that are missing.
         Err(error) if error.is::<CreationRefused>() => {}

@@ -31,6 +31,15 @@ const PAUSE_BYTES: usize = 16 << 20;
 /// With this much, a partition's messages wait for nothing.
 const MAX_BYTES: usize = 256 << 20;
 
+pub const WIRING: Wiring = Wiring {
+    name: "relay",
+    input: Topic::Flows,
+    state: Topic::RelayState,
+    outputs: &[Topic::Relayed, Topic::DeadLetters],
+    lingers: true,
+    shares_input: false,
+};
+
 struct Unwrapped {
     exporter: Address,
     received: Millis,
@@ -115,15 +124,7 @@ impl RelayRole {
 
 impl Role for RelayRole {
     fn wiring(&self) -> Wiring {
-        let outputs = &[Topic::Relayed, Topic::DeadLetters];
-        Wiring {
-            name: "relay",
-            input: Topic::Flows,
-            state: Topic::RelayState,
-            outputs,
-            lingers: true,
-            shares_input: false,
-        }
+        WIRING
     }
 
     fn restore(&mut self, state: &State, owned: &[u32], _: u32) -> Result<()> {

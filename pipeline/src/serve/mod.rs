@@ -9,7 +9,6 @@ mod openapi;
 mod views;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,7 @@ use tracing::{info, warn};
 
 use self::access::Access;
 use self::board::Board;
-use crate::config::{Config, Secret};
+use crate::config::{Config, Secret, SecretFile};
 use crate::kafka::Cluster;
 use crate::service::{Service, http};
 
@@ -28,7 +27,7 @@ use crate::service::{Service, http};
 pub struct ServeConfig {
     listen: SocketAddr,
     token: Option<Secret>,
-    token_file: Option<PathBuf>,
+    token_file: Option<SecretFile>,
 }
 
 impl Default for ServeConfig {

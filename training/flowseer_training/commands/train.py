@@ -160,7 +160,8 @@ def run(args: Namespace) -> None:
         print(f"Set `devices.steps` to {args.device_steps} for this device model.")
     if worse := [title for title, report in folder.reports.items() if report["better"] is False]:
         print(
-            f"The models are in {args.out}. `flowseer deploy` will refuse them because of {', '.join(worse)}."
+            f"The models are in {args.out}. `flowseer deploy` will refuse them because of {', '.join(worse)};"
+            " with --if-better it takes a lane whose models are all better."
         )
     else:
         print(f"{args.out} is ready for `flowseer backtest --models` and `flowseer deploy`.")

@@ -83,6 +83,8 @@ elements! {
     ReverseTotalBytes = 0x1_0055, 1..=8,
 }
 
+const _: () = assert!(Element::COUNT <= 64, "a set of elements is one word");
+
 /// The elements of an ordinary router's flows. Templates with no others get code that is compiled without the rest.
 pub const ORDINARY: u64 = {
     use Element::*;

@@ -37,7 +37,7 @@ impl Field {
             Registry::Enterprise(REVERSE_ENTERPRISE) => {
                 Element::of(REVERSE + u32::from(self.number), self.length)
             }
-            Registry::V9Scope if self.number == V9_INTERFACE_SCOPE && self.length <= 8 => {
+            Registry::V9Scope if self.number == V9_INTERFACE_SCOPE && (1..=8).contains(&self.length) => {
                 Some(Element::InInterface)
             }
             Registry::V9Scope | Registry::Enterprise(_) => None,
@@ -109,7 +109,7 @@ pub struct Template {
     pub definition: Definition,
     /// The set of elements that it has.
     pub elements: u64,
-    pub slots: [Slot; Element::COUNT],
+    slots: [Slot; Element::COUNT],
     /// The length of all fixed-length fields together; the slots point into those alone.
     fixed_length: usize,
     /// The fixed bytes before each variable-length field.

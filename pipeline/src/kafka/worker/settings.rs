@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use flowseer_operators::aggregate::stable_hash;
 use flowseer_operators::settings::Settings;
+use flowseer_schemas::hash::stable_hash;
 use flowseer_schemas::stored::{self, Changes, State};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -45,12 +45,14 @@ impl StoredSettings {
         Ok(())
     }
 
+    pub fn is_entry(key: &str) -> bool {
+        key.split_once('/').is_some_and(|(slot, name)| slot.parse::<u32>().is_ok() && name == "settings")
+    }
+
     /// Returns what the first commit of the `owned` partitions has to store.
     pub fn reconcile(&self, state: &State, owned: &[u32]) -> Result<Changes> {
         let (mut kept, mut migrated) = (self.clone(), None);
-        for (_, bytes) in state.iter().filter(|(key, _)| {
-            key.split_once('/').is_some_and(|(slot, name)| slot.parse::<u32>().is_ok() && name == "settings")
-        }) {
+        for (_, bytes) in state.iter().filter(|(key, _)| Self::is_entry(key)) {
             let earlier: Self = stored::decode(bytes)?;
             let shown = |value: &str| value[..value.floor_char_boundary(MAX_SHOWN_BYTES)].to_owned();
             // A setting that only one release has cannot have changed.

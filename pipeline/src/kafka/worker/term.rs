@@ -120,7 +120,7 @@ impl<'a> Term<'a> {
     ) -> Result<Self> {
         let (wiring, config, started) = (role.wiring(), &worker.cluster.config, Instant::now());
         let (sender, state_topic) = (fence(worker.cluster, &wiring, owned)?, config.topic(wiring.state));
-        let (store, state) = StateTopic::load(worker.cluster, wiring.name, state_topic.clone())?;
+        let (store, state) = StateTopic::load(worker.cluster, wiring.name, state_topic.clone(), |_| true)?;
         let (mut input, mut outbox) = (Input::new(member, config, wiring.input), Outbox::default());
         let first_changes =
             worker.settings.reconcile(&state, owned).map_err(|error| anyhow!("{state_topic} {error}"))?;
