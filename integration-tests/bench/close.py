@@ -85,7 +85,7 @@ def run(bench: Bench) -> None:
             "Its peak, MB",
         ]
     ]
-    for devices in (80, 800) if bench.short else (100_000, 1_000_000):
+    for devices in (160, 1_600) if bench.short else (100_000, 1_000_000):
         traffic, outputs = (
             Traffic(Workload(devices, 3 * devices)),
             [Published(bench) for _ in range(bench.runs)],

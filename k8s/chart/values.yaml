@@ -12,6 +12,8 @@ settings:
     brokers: ""    # required
     prefix: flowseer
     partitions: 4  # also the most replicas of aggregate, so state it for an existing topic too
+  devices:
+    max_tracked: 1000000  # what the memory limits below allow; raise them together
   log:
     format: json
 
@@ -52,7 +54,7 @@ worker:  # 100,000 devices at 100,000 flows a second
   replicas: 1
   resources:
     requests: {cpu: 500m, memory: 1Gi}
-    limits: {memory: 2Gi}
+    limits: {memory: 3Gi}
 
 aggregate:
   replicas: 2
@@ -86,6 +88,7 @@ collect:  # needs settings.collect.allowed
   service:
     type: LoadBalancer
     annotations: {}
+    ipFamilyPolicy: SingleStack  # PreferDualStack, for exporters of both families
     sessionAffinity: ClientIP  # None, if the load balancer refuses it and keeps an exporter to one pod by itself
   resources:  # settings.collect.buffer_megabytes, and 100 MB
     requests: {cpu: 200m, memory: 384Mi}
@@ -109,7 +112,7 @@ backtest:  # a Job, which runs again whenever its pod changes
   arguments: []
   claim: ""  # an existing PersistentVolumeClaim for the report and tables; the scores are in the log too
   resources:
-    requests: {cpu: "1", memory: 1Gi}
+    requests: {cpu: "1", memory: 1Gi, ephemeral-storage: 2Gi}
     limits: {memory: 4Gi}
 
 retrain:  # a CronJob
@@ -120,7 +123,7 @@ retrain:  # a CronJob
   deadlineSeconds: 43200
   target: train
   resources:
-    requests: {cpu: "2", memory: 4Gi}
+    requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 25Gi}
     limits: {memory: 8Gi}
 
 networkPolicy:  # each list holds NetworkPolicy peers; an empty one means anywhere

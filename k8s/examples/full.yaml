@@ -3,12 +3,11 @@ settings:
   kafka:
     brokers: kafka-0.kafka.kafka.svc:9092,kafka-1.kafka.kafka.svc:9092
     partitions: 6
-    retention: 30days  # for retraining: its 21 days, and 9 to warm up
+    retention: 30days  # of all new topics; retraining needs it of the flows topic
   collect:
     allowed: [192.0.2.0/24]
   devices:
     networks: [10.0.0.0/8, "2001:db8::/32"]
-    max_tracked: 1000000
   exporters:
     - addresses: [192.0.2.200]
       default_sampling_rate: 1000
@@ -27,7 +26,7 @@ serve:
   replicas: 2
   token: {name: flowseer-dashboard, key: token}
 
-backtest:
+backtest:  # it fails while the topic has no flows
   enabled: true
 retrain:
   enabled: true

@@ -57,7 +57,7 @@ pub fn run(command: &str, args: &Args, config: &Config) -> Result<ExitCode> {
             [scratch.path().to_owned()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths)),
         )?,
     );
-    if command == "train" {
+    if command == "train" && !args.arguments.iter().any(|word| word == "--help" || word == "-h") {
         let (in_use, deployed) =
             (scratch.path().join("in-use"), args.arguments.contains(&"--deployed".into()));
         match &config.inference.models {

@@ -8,6 +8,7 @@ metadata:
   annotations: {{ toJson $service.annotations }}
 spec:
   type: {{ $service.type }}
+  ipFamilyPolicy: {{ $service.ipFamilyPolicy }}
   {{- if ne $service.type "ClusterIP" }}
   {{- /* An exporter is known by its source address, which a hop to another node would rewrite. */}}
   externalTrafficPolicy: Local

@@ -1,6 +1,6 @@
 //! One loaded model: checked against the contract, then run on batches.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use flowseer_schemas::contract::{self, Card, Task};
 use flowseer_schemas::{Hour, Second};
@@ -75,35 +75,35 @@ impl Model {
         read: impl Fn(&Device, usize, &[Vec<f32>; 4]) -> Forecast + Sync,
     ) -> Result<Vec<Forecast>> {
         let (card, stopwatch, size) = (&self.card, &self.stopwatch, self.processor.devices_per_batch());
-        let mut results = Vec::from_iter(devices.chunks(size).map(|_| Ok(Vec::new())));
-        let (helpers, waiting) =
-            (results.len().saturating_sub(1), Mutex::new(devices.chunks(size).zip(&mut results)));
+        let (mut forecasts, failure) = (Vec::from_iter(devices.iter().map(|_| None)), OnceLock::new());
+        let waiting = Mutex::new(devices.chunks(size).zip(forecasts.chunks_mut(size)));
         let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
         let work = |session: &mut Session| {
-            while let Some((batch, result)) = next() {
+            while let Some((batch, places)) = next() {
                 let mut volumes = vec![0.0; batch.len() * card.context];
                 batch
                     .iter()
                     .zip(volumes.chunks_mut(card.context))
                     .for_each(|(device, row)| fill(device, row));
                 let running = stopwatch.as_ref().map(|start| start());
-                let outputs = session.devices(card, &volumes, shared);
+                let outputs = match session.devices(card, &volumes, shared) {
+                    Ok(outputs) => outputs,
+                    Err(problem) => return drop(failure.set(problem)),
+                };
                 drop(running);
-                *result = outputs.map(|outputs| {
-                    batch.iter().enumerate().map(|(row, device)| read(device, row, &outputs)).collect()
-                });
+                for (row, (device, place)) in batch.iter().zip(places).enumerate() {
+                    *place = Some(read(device, row, &outputs));
+                }
             }
         };
-        let (own, others) = self.sessions.split_at_mut(1);
+        let ((own, others), helpers) =
+            (self.sessions.split_at_mut(1), devices.len().saturating_sub(1) / size);
         std::thread::scope(|scope| {
             others.iter_mut().take(helpers).for_each(|session| drop(scope.spawn(|| work(session))));
             work(&mut own[0]);
         });
-        let mut forecasts = Vec::with_capacity(devices.len());
-        for result in results {
-            forecasts.extend(result.map_err(|problem| self.failure(problem))?);
-        }
-        Ok(forecasts)
+        let forecasts: Option<_> = forecasts.into_iter().collect();
+        forecasts.ok_or_else(|| self.failure(failure.into_inner().unwrap_or_default()))
     }
 
     /// `counts` holds the model's context for one origin after another, from `first` on.

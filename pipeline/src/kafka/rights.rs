@@ -1,7 +1,7 @@
 //! Asks the cluster what this client may do, without doing it.
 
 use std::ffi::CString;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rdkafka::Offset;
@@ -72,8 +72,13 @@ impl Cluster {
     /// Looks at the group's offsets, and does not join it.
     pub fn try_group(&self, group: &str, topic: &str) -> Result<()> {
         let consumer = Closing::new(self.consumer(group, &[]).create::<BaseConsumer>()?);
-        let offsets = consumer
-            .committed_offsets(offset_list(topic, [(0, Offset::Invalid)].into_iter())?, REQUEST_TIMEOUT);
+        let (wanted, started) = (offset_list(topic, [(0, Offset::Invalid)].into_iter())?, Instant::now());
+        let mut offsets = consumer.committed_offsets(wanted.clone(), REQUEST_TIMEOUT);
+        // A new cluster sets up its coordinators when they are first asked for.
+        while offsets.is_err() && started.elapsed() < REQUEST_TIMEOUT {
+            std::thread::sleep(Duration::from_millis(200));
+            offsets = consumer.committed_offsets(wanted.clone(), REQUEST_TIMEOUT);
+        }
         // A refusal only makes the request time out, and is told in the client's queue.
         let mut told = std::iter::from_fn(|| consumer.poll(Duration::from_millis(10))?.err());
         advise(

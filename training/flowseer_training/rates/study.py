@@ -66,7 +66,7 @@ class Study:
         if day < HOUR:
             raise UserError(
                 f"the study needs 25 whole hours of {stream.name!r}, and eight weeks for all its parts; "
-                f"it has {len(stream.counts) // HOUR}"
+                f"it has {max(0, day + DAY) // HOUR} before its last clock hour"
             )
         origins = stream.origins(range(day, day + DAY), self.steps)[:: self.steps]
         of_hour = {hour: origins[stream.hours_of_day(origins) == hour] for hour in self.hours}
