@@ -114,7 +114,7 @@ def test_a_pod_for_each_role_forecasts_and_has_what_the_monitors_read(sandbox, s
 
     backtest = Pod(sandbox, manifest, "backtest")
     backtest.complete()
-    assert (backtest.folder / "work/backtest/report.html").exists()
+    assert (backtest.folder / "results/backtest/report.html").exists()
     stop(pods)
 
 
@@ -180,7 +180,7 @@ def test_retraining_rolls_out_only_what_scores_better(sandbox, settings):
     assert models() == starters
 
     # The starter is hard to beat with so little data, and the hasty model is not.
-    succeeded(hasty.exec("deploy /work/models --force"))
+    succeeded(hasty.exec("deploy /results/models --force"))
     wait_until("the hasty model is in use", lambda: models() != starters)
     poor = models()
     assert "rates: from the next window on" in retrain(5)[1]

@@ -127,6 +127,8 @@ fn live_state(kafka: &Kafka) -> usize {
 fn memory_and_state_stay_flat_for_sixty_days_while_devices_come_and_go() {
     let mut sandbox = Sandbox::new();
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
+    // Otherwise the allocator keeps up to 110 MB of a backlog's freed memory, which would hide a leak.
+    sandbox.environment("MIMALLOC_PURGE_DELAY", "0");
     let (mut run, mut network, mut measured) =
         (start_run(sandbox.set("rates.streams.all", "incoming")), Network::new(&kafka), Vec::new());
     for days in [0..14, 14..21, 21..28, 28..35, 35..42, 42..49, 49..56, 56..60] {

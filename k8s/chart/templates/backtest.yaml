@@ -1,8 +1,8 @@
 {{- define "flowseer.backtest" -}}
 {{- $job := .Values.backtest }}
 {{- $storage := $job.claim | empty | ternary (dict "emptyDir" dict) (dict "persistentVolumeClaim" (dict "claimName" $job.claim)) }}
-{{- $pod := dict "root" $ "component" "backtest" "volumes" (list (set $storage "name" "work")) "mounts" (list (dict "name" "work" "mountPath" "/work")) }}
-{{- $args := list "backtest" "--topic" (include "flowseer.flowsTopic" $) "--from" $job.from "--to" $job.to "--out" "/work/backtest" }}
+{{- $pod := dict "root" $ "component" "backtest" "volumes" (list (set $storage "name" "results")) "mounts" (list (dict "name" "results" "mountPath" "/results")) }}
+{{- $args := list "backtest" "--topic" (include "flowseer.flowsTopic" $) "--from" $job.from "--to" $job.to "--out" "/results/backtest" }}
 {{- include "flowseer.pod" $pod }}
   restartPolicy: Never
   containers:

@@ -1,9 +1,9 @@
 {{- if .Values.retrain.enabled }}
 {{- $job := .Values.retrain }}
-{{- $pod := dict "root" $ "component" "retrain" "volumes" (list (dict "name" "work" "emptyDir" dict)) "mounts" (list (dict "name" "work" "mountPath" "/work")) }}
-{{- $backtest := list "backtest" "--topic" (include "flowseer.flowsTopic" $) "--from" $job.from "--to" "now" "--out" "/work/series" }}
-{{- $train := concat (list "train" "/work/series" "--deployed" "--out" "/work/models") $job.arguments }}
-{{- $deploy := list "deploy" "/work/models" "--if-better" }}
+{{- $pod := dict "root" $ "component" "retrain" "volumes" (list (dict "name" "results" "emptyDir" dict)) "mounts" (list (dict "name" "results" "mountPath" "/results")) }}
+{{- $backtest := list "backtest" "--topic" (include "flowseer.flowsTopic" $) "--from" $job.from "--to" "now" "--out" "/results/series" }}
+{{- $train := concat (list "train" "/results/series" "--deployed" "--out" "/results/models") $job.arguments }}
+{{- $deploy := list "deploy" "/results/models" "--if-better" }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
