@@ -48,16 +48,17 @@ fn by_error(subject: String, own: f64, (rival, other): (&str, f64)) -> Finding {
     Finding { subject, outcome: Outcome::of(other - own, LEVEL_SHARE * other), text }
 }
 
+/// None for an overload that no policy gets down to, which says nothing about any of them.
+fn at_overload(Comparison { turned_away, .. }: &Comparison) -> Option<Outcome> {
+    let shares = [turned_away.forecast, turned_away.persistence, turned_away.reservation];
+    let [own, persistence, reservation] = shares.map(|share| share.unwrap_or(1.0));
+    let best = persistence.min(reservation);
+    shares.iter().any(Option::is_some).then(|| Outcome::of(best - own, LEVEL_SHARE * best))
+}
+
 /// It counts as better or worse only if it is so at every overload compared.
 fn by_admission(admission: &AdmissionScores) -> Option<Finding> {
-    let outcome = |Comparison { turned_away, .. }: &Comparison| {
-        let [own, persistence, reservation] =
-            [turned_away.forecast, turned_away.persistence, turned_away.reservation]
-                .map(|share| share.unwrap_or(1.0));
-        let best = persistence.min(reservation);
-        Outcome::of(best - own, LEVEL_SHARE * best)
-    };
-    let outcomes = Vec::from_iter(admission.at_equal_overload.iter().map(outcome));
+    let outcomes = Vec::from_iter(admission.at_equal_overload.iter().filter_map(at_overload));
     let Comparison { overload, turned_away } = admission.at_equal_overload.first()?;
     let [own, persistence, reservation] =
         [turned_away.forecast, turned_away.persistence, turned_away.reservation]
@@ -70,7 +71,8 @@ fn by_admission(admission: &AdmissionScores) -> Option<Finding> {
         outcomes.iter().filter(|&&outcome| outcome == Outcome::Better).count(),
         outcomes.len(),
     );
-    let outcome = if outcomes.iter().all(|&each| each == outcomes[0]) { outcomes[0] } else { Outcome::Mixed };
+    let first = outcomes.first().copied().unwrap_or(Outcome::Level);
+    let outcome = if outcomes.iter().all(|&each| each == first) { first } else { Outcome::Mixed };
     Some(Finding { subject: "Admission".to_owned(), outcome, text })
 }
 
@@ -139,5 +141,17 @@ mod tests {
             [Better, Level, Worse]
         );
         assert_eq!([0.0, 0.1].map(|mae| by_error(String::new(), mae, ("", 0.0)).outcome), [Level, Worse]);
+    }
+
+    #[test]
+    fn an_overload_that_only_perfect_knowledge_reaches_is_no_tie() {
+        let judged = |forecast, reservation| {
+            at_overload(&Comparison {
+                overload: 0.01,
+                turned_away: [forecast, None, reservation, Some(0.1)].into(),
+            })
+        };
+        assert_eq!(judged(None, None), None);
+        assert_eq!([judged(Some(0.5), None), judged(None, Some(0.5))], [Some(Better), Some(Worse)]);
     }
 }
