@@ -9,6 +9,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+/// The same as flowseer's, so that the allocator is no part of the ratio.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn main() -> KafkaResult<()> {
