@@ -14,9 +14,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flowseer_schemas::Hour;
-use flowseer_schemas::messages::{DeviceForecast, Gap, Threshold, Volume};
+use flowseer_schemas::messages::{Gap, Threshold, Volume};
 use serde::{Deserialize, Serialize};
 
+pub use self::forecast::Forecasts;
 use self::history::History;
 use self::threshold::Ranker;
 use self::track::Track;
@@ -51,7 +52,7 @@ pub struct DeviceOutput {
     pub origin: Hour,
     pub volumes: Vec<Volume>,
     pub thresholds: Vec<Threshold>,
-    pub forecasts: Vec<DeviceForecast>,
+    pub forecasts: Forecasts,
     /// Devices that are no longer forecast.
     pub dropped: Vec<Arc<str>>,
     /// New devices that were not taken up, by the hours of their traffic.
@@ -142,7 +143,7 @@ impl DeviceForecaster {
             .collect();
         if self.origins.contains(&output.origin) {
             output.forecasts =
-                forecast::forecast(&mut self.model, &self.history, output.origin, self.settings.steps)?;
+                Forecasts::make(&mut self.model, &self.history, output.origin, self.settings.steps)?;
         }
         self.position.last_closed = Some(hour);
         self.forget_old_hours();

@@ -62,21 +62,21 @@ impl Model {
         }
         let shared =
             HourlyContext { origin: Hour(0), thresholds: vec![1e3; context], observed: vec![1.0; context] };
-        self.devices(&levels, &shared, |&level, row| row.fill(level as f32), |_, _, _| ()).map(drop)
+        self.devices(&levels, &shared, 1, |&level, row| row.fill(level as f32)).map(drop)
     }
 
-    /// `fill` writes a device's volumes into a row of zeros. `read` gets its row's number, and its batch's outputs in
-    /// the contract's order.
-    pub fn devices<Device: Sync, Forecast: Send>(
+    /// `fill` writes a device's volumes into a row of zeros. Returns the first `steps` of one device after another,
+    /// each with its outputs in the contract's order.
+    pub fn devices<Device: Sync>(
         &mut self,
         devices: &[Device],
         shared: &HourlyContext,
+        steps: usize,
         fill: impl Fn(&Device, &mut [f32]) + Sync,
-        read: impl Fn(&Device, usize, &[Vec<f32>; 4]) -> Forecast + Sync,
-    ) -> Result<Vec<Forecast>> {
+    ) -> Result<Vec<[f32; 4]>> {
         let (card, stopwatch, size) = (&self.card, &self.stopwatch, self.processor.devices_per_batch());
-        let (mut forecasts, failure) = (Vec::from_iter(devices.iter().map(|_| None)), OnceLock::new());
-        let waiting = Mutex::new(devices.chunks(size).zip(forecasts.chunks_mut(size)));
+        let (mut forecasts, failure) = (vec![[0.0; 4]; devices.len() * steps], OnceLock::new());
+        let waiting = Mutex::new(devices.chunks(size).zip(forecasts.chunks_mut(size * steps)));
         let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
         let work = |session: &mut Session| {
             while let Some((batch, places)) = next() {
@@ -91,8 +91,9 @@ impl Model {
                     Err(problem) => return drop(failure.set(problem)),
                 };
                 drop(running);
-                for (row, (device, place)) in batch.iter().zip(places).enumerate() {
-                    *place = Some(read(device, row, &outputs));
+                let cells = (0..batch.len()).flat_map(|row| row * card.steps..row * card.steps + steps);
+                for (place, cell) in places.iter_mut().zip(cells) {
+                    *place = outputs.each_ref().map(|output| output[cell]);
                 }
             }
         };
@@ -102,8 +103,7 @@ impl Model {
             others.iter_mut().take(helpers).for_each(|session| drop(scope.spawn(|| work(session))));
             work(&mut own[0]);
         });
-        let forecasts: Option<_> = forecasts.into_iter().collect();
-        forecasts.ok_or_else(|| self.failure(failure.into_inner().unwrap_or_default()))
+        failure.into_inner().map_or(Ok(forecasts), |problem| Err(self.failure(problem)))
     }
 
     /// `counts` holds the model's context for one origin after another, from `first` on.

@@ -24,7 +24,7 @@ fn probability(stored: u16) -> f64 {
 }
 
 impl Odds {
-    pub fn new<'a>(ids: Arc<[Id]>, steps: impl Iterator<Item = &'a DeviceStep>) -> Self {
+    pub fn new(ids: Arc<[Id]>, steps: impl Iterator<Item = DeviceStep>) -> Self {
         let stored = |probability: f32| (probability * f32::from(u16::MAX) + 0.5) as u16;
         Self { ids, probabilities: steps.map(|step| [step.p_active, step.p_elephant].map(stored)).collect() }
     }

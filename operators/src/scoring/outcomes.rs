@@ -125,7 +125,7 @@ impl Outcomes {
     pub fn observe(&mut self, output: &DeviceOutput) -> Vec<Settled> {
         let origin = output.origin;
         self.pending.entry(origin - 1).or_default().forgotten =
-            self.roster.make_room(origin, output.forecasts.len());
+            self.roster.make_room(origin, output.forecasts.devices().len());
         for threshold in &output.thresholds {
             self.pending.entry(threshold.hour).or_default().threshold = Some(threshold.clone());
         }
@@ -147,11 +147,10 @@ impl Outcomes {
     fn hold_forecasts(&mut self, output: &DeviceOutput) {
         let (origin, detailed) = (output.origin, self.detail == Detail::All);
         let ids: Arc<[Id]> =
-            output.forecasts.iter().map(|forecast| self.roster.id(&forecast.device, origin)).collect();
+            output.forecasts.devices().iter().map(|device| self.roster.id(device, origin)).collect();
         let closed = |hour| self.at_close.get(&hour).cloned();
         for ahead in 0..self.steps {
-            let steps =
-                || ids.iter().copied().zip(output.forecasts.iter().map(|forecast| &forecast.steps[ahead]));
+            let steps = || ids.iter().enumerate().map(|(row, &id)| (id, output.forecasts.step(row, ahead)));
             let pending = self.pending.entry(origin + ahead as i64).or_default();
             pending.cases.push(Case {
                 ahead,
@@ -161,11 +160,11 @@ impl Outcomes {
                 odds: detailed.then(|| Odds::new(ids.clone(), steps().map(|(_, step)| step))),
             });
             if ahead == 0 && detailed {
-                let band = |(id, step): (Id, &DeviceStep)| Band {
+                let band = |(id, step): (Id, DeviceStep)| Band {
                     id,
                     p50: step.bytes_p50 as f32,
                     p90: step.bytes_p90 as f32,
-                    expected: expected_bytes(step),
+                    expected: expected_bytes(&step),
                 };
                 pending.bands = Some(steps().map(band).collect());
             }

@@ -22,6 +22,9 @@ use super::parquet::{self, TableWriter};
 use super::summary::Trace;
 use crate::models::Models;
 
+/// So that a large network's hour is never in memory as messages and columns all at once.
+const FORECASTS_PER_WRITE: usize = 8_192;
+
 struct Tables {
     volumes: TableWriter,
     revisions: TableWriter,
@@ -90,15 +93,15 @@ impl DeviceLane {
                 Piece::Partial(partial) => self.windows.accept(partial, &self.forecaster),
                 Piece::Closed(hour) => {
                     let output = self.forecaster.close(*hour)?;
-                    self.take(&output)?;
+                    self.take(output)?;
                 }
             }
             while let Some(output) = self.windows.close_next(&mut self.forecaster)? {
-                self.take(&output)?;
+                self.take(output)?;
             }
         }
         while let Some(output) = self.windows.drain_next(&mut self.forecaster)? {
-            self.take(&output)?;
+            self.take(output)?;
         }
         self.outcomes.finish().iter().try_for_each(|settled| self.score(settled))?;
         for Tables { volumes, revisions, thresholds, forecasts } in self.tables.into_iter() {
@@ -115,7 +118,7 @@ impl DeviceLane {
         })
     }
 
-    fn take(&mut self, output: &DeviceOutput) -> Result<()> {
+    fn take(&mut self, output: DeviceOutput) -> Result<()> {
         let (hour, seconds) =
             (output.origin - 1, |hours: &Range<Hour>| hours.start.first_second()..hours.end.first_second());
         if self.hours.contains(&hour) {
@@ -123,6 +126,7 @@ impl DeviceLane {
             self.trace.cover(seconds(&(hour..output.origin)));
         }
         self.trace.note_gaps(output.gap.clone(), &seconds(&self.hours));
+        let settled = self.outcomes.observe(&output);
         if let Some(tables) = &mut self.tables {
             let revised = output
                 .volumes
@@ -132,9 +136,13 @@ impl DeviceLane {
             let thresholds =
                 output.thresholds.iter().filter(|threshold| self.hours.contains(&threshold.hour));
             tables.thresholds.write(&Vec::from_iter(thresholds.cloned()), parquet::thresholds)?;
-            tables.forecasts.write(&output.forecasts, parquet::device_forecasts)?;
+            let mut forecasts = output.forecasts.into_messages();
+            while forecasts.len() > 0 {
+                let batch = Vec::from_iter(forecasts.by_ref().take(FORECASTS_PER_WRITE));
+                tables.forecasts.write(&batch, parquet::device_forecasts)?;
+            }
         }
-        self.outcomes.observe(output).iter().try_for_each(|settled| self.score(settled))
+        settled.iter().try_for_each(|settled| self.score(settled))
     }
 
     fn score(&mut self, settled: &Settled) -> Result<()> {

@@ -110,11 +110,16 @@ impl Role for DeviceRole {
             };
             self.outcomes.observe(&output).iter().for_each(|settled| METRICS.score_devices(settled));
             METRICS.forecast_made("devices", output.origin.start());
-            METRICS.tracked_devices.with_label_values::<&str>(&[]).set(output.forecasts.len() as f64);
+            METRICS
+                .tracked_devices
+                .with_label_values::<&str>(&[])
+                .set(output.forecasts.devices().len() as f64);
             outbox.publish(Topic::Volumes, output.volumes, |volume| Some(&volume.device));
             outbox.publish(Topic::Thresholds, output.thresholds, |_| None);
-            outbox.publish(Topic::DeviceForecasts, output.forecasts, |forecast| Some(&forecast.device));
-            outbox.publish(Topic::Gaps, Vec::from_iter(output.gap), |_| None);
+            outbox.publish(Topic::DeviceForecasts, output.forecasts.into_messages(), |forecast| {
+                Some(&forecast.device)
+            });
+            outbox.publish(Topic::Gaps, output.gap, |_| None);
             outbox.withdraw(Topic::DeviceForecasts, output.dropped);
             outbox.observed.tally.merge(&output.tally);
         }

@@ -152,7 +152,7 @@ impl Pipeline {
         while let Some(output) = next(&mut self.hours, &mut self.devices).unwrap() {
             self.outputs.volumes.extend(output.volumes);
             self.outputs.thresholds.extend(output.thresholds);
-            self.outputs.device_forecasts.extend(output.forecasts);
+            self.outputs.device_forecasts.extend(output.forecasts.into_messages());
             self.outputs.gaps.extend(output.gap);
             self.dropped.extend(output.dropped.into_iter().map(|device| (output.origin, device)));
             self.tally.merge(&output.tally);

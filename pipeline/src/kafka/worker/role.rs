@@ -32,13 +32,14 @@ impl Outbox {
     pub fn publish<T: Serialize + 'static>(
         &mut self,
         topic: Topic,
-        values: Vec<T>,
+        values: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator + 'static>,
         key: fn(&T) -> Option<&str>,
     ) {
+        let mut values = values.into_iter();
         let count = values.len();
         let write = move |sink: Sink<'_>| {
             let mut json = Vec::new();
-            values.into_iter().try_for_each(|value| {
+            values.try_for_each(|value| {
                 json.clear();
                 serde_json::to_writer(&mut json, &value)?;
                 sink(key(&value).map(str::as_bytes), Some(&json))
