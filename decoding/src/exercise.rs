@@ -65,7 +65,7 @@ fn message(input: &[u8]) {
     let mut flows = Vec::new();
     Look::of(input);
     let _ = akvorado::RawFlow::parse(input).map(|raw| raw.datagram().is_ok());
-    let outcome = json_flows(input, Calendar::default(), NOW, &mut flows);
+    let outcome = json_flows(input, Calendar::default(), NOW, &mut Default::default(), &mut flows);
     assert!(flows.len() <= if outcome.is_ok() { input.len() } else { 0 });
     flows.extend(goflow2::flow(input, NOW));
     flows.iter().for_each(|flow| drop(serde_json::to_string(&flow.json()).expect("a flow can be printed")));

@@ -1,47 +1,68 @@
 //! The protobuf of goflow2 v2: one flow to a message, with or without its length in front.
 
 use flowseer_schemas::Millis;
-use prost::Message;
-use prost::encoding::decode_varint;
+use prost::DecodeError;
+use prost::encoding::{
+    DecodeContext, WireType, check_wire_type, decode_key, decode_varint, skip_field, uint32, uint64,
+};
 
 use crate::{Address, Direction, Fault, Flow, Sampling};
 
-/// The fields of goflow2's `FlowMessage` that flowseer reads.
-#[derive(Clone, PartialEq, Message)]
-pub struct FlowMessage {
-    #[prost(uint32, tag = "1")]
-    pub kind: u32,
-    #[prost(uint64, tag = "3")]
-    pub sampling_rate: u64,
-    #[prost(bytes = "vec", tag = "6")]
-    pub src_addr: Vec<u8>,
-    #[prost(bytes = "vec", tag = "7")]
-    pub dst_addr: Vec<u8>,
-    #[prost(uint64, tag = "9")]
-    pub bytes: u64,
-    #[prost(uint64, tag = "10")]
-    pub packets: u64,
-    #[prost(bytes = "vec", tag = "11")]
-    pub sampler_address: Vec<u8>,
-    #[prost(uint32, tag = "18")]
-    pub in_if: u32,
-    #[prost(uint32, tag = "19")]
-    pub out_if: u32,
-    #[prost(uint32, tag = "20")]
-    pub proto: u32,
-    #[prost(uint32, tag = "21")]
-    pub src_port: u32,
-    #[prost(uint32, tag = "22")]
-    pub dst_port: u32,
+/// The fields of goflow2's `FlowMessage` that flowseer reads. A derived decoder would allocate for each address.
+#[derive(Default)]
+struct FlowMessage<'a> {
+    sampling_rate: u64,
+    src_addr: &'a [u8],
+    dst_addr: &'a [u8],
+    bytes: u64,
+    packets: u64,
+    sampler_address: &'a [u8],
+    in_if: u32,
+    out_if: u32,
+    proto: u32,
+    src_port: u32,
+    dst_port: u32,
     /// Only with a mapping file.
-    #[prost(uint64, optional, tag = "42")]
-    pub flow_direction: Option<u64>,
-    #[prost(uint64, tag = "110")]
-    pub time_received_ns: u64,
-    #[prost(uint64, tag = "111")]
-    pub time_flow_start_ns: u64,
-    #[prost(uint64, tag = "112")]
-    pub time_flow_end_ns: u64,
+    flow_direction: Option<u64>,
+    time_received_ns: u64,
+    time_flow_start_ns: u64,
+    time_flow_end_ns: u64,
+}
+
+impl<'a> FlowMessage<'a> {
+    fn decode(mut rest: &'a [u8]) -> Result<Self, DecodeError> {
+        let (mut message, rest) = (Self::default(), &mut rest);
+        while !rest.is_empty() {
+            let ((tag, wire), context) = (decode_key(rest)?, DecodeContext::default());
+            match tag {
+                3 => uint64::merge(wire, &mut message.sampling_rate, rest, context)?,
+                6 => message.src_addr = borrowed_bytes(wire, tag, rest)?,
+                7 => message.dst_addr = borrowed_bytes(wire, tag, rest)?,
+                9 => uint64::merge(wire, &mut message.bytes, rest, context)?,
+                10 => uint64::merge(wire, &mut message.packets, rest, context)?,
+                11 => message.sampler_address = borrowed_bytes(wire, tag, rest)?,
+                18 => uint32::merge(wire, &mut message.in_if, rest, context)?,
+                19 => uint32::merge(wire, &mut message.out_if, rest, context)?,
+                20 => uint32::merge(wire, &mut message.proto, rest, context)?,
+                21 => uint32::merge(wire, &mut message.src_port, rest, context)?,
+                22 => uint32::merge(wire, &mut message.dst_port, rest, context)?,
+                42 => uint64::merge(wire, message.flow_direction.insert(0), rest, context)?,
+                110 => uint64::merge(wire, &mut message.time_received_ns, rest, context)?,
+                111 => uint64::merge(wire, &mut message.time_flow_start_ns, rest, context)?,
+                112 => uint64::merge(wire, &mut message.time_flow_end_ns, rest, context)?,
+                _ => skip_field(wire, tag, rest, context)?,
+            }
+        }
+        Ok(message)
+    }
+}
+
+fn borrowed_bytes<'a>(wire: WireType, tag: u32, rest: &mut &'a [u8]) -> Result<&'a [u8], DecodeError> {
+    check_wire_type(WireType::LengthDelimited, wire)?;
+    let mut value = *rest;
+    skip_field(wire, tag, rest, DecodeContext::default())?;
+    let length = decode_varint(&mut value)?;
+    Ok(&value[..length as usize])
 }
 
 /// The message without its length, if it has one in front. Every message starts with its field 1.
@@ -67,12 +88,12 @@ pub fn flow(payload: &[u8], written: Millis) -> Result<Flow, Fault> {
     let sampling_rate =
         (message.sampling_rate > 0).then(|| message.sampling_rate.try_into().unwrap_or(u32::MAX));
     Ok(Flow {
-        exporter: address(&message.sampler_address)?.unwrap_or_default(),
+        exporter: address(message.sampler_address)?.unwrap_or_default(),
         received: time(message.time_received_ns).unwrap_or(written),
         start: time(message.time_flow_start_ns),
         end: time(message.time_flow_end_ns),
-        src_addr: address(&message.src_addr)?,
-        dst_addr: address(&message.dst_addr)?,
+        src_addr: address(message.src_addr)?,
+        dst_addr: address(message.dst_addr)?,
         src_port: message.src_port.try_into().ok(),
         dst_port: message.dst_port.try_into().ok(),
         protocol: message.proto.try_into().ok(),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::datagram::is_flow_export;
 use crate::text::cells::{Calendar, Unclear};
-use crate::text::fields::{Fields, invalid_json};
+use crate::text::fields::{Fields, KeyOrder, invalid_json};
 use crate::{Fault, Flow};
 
 /// A broker's default limit, with room to spare.
@@ -103,11 +103,12 @@ pub fn json_flows(
     payload: &[u8],
     calendar: Calendar,
     written: Millis,
+    keys: &mut KeyOrder,
     flows: &mut Vec<Flow>,
 ) -> Result<(), Fault> {
     Fault::if_over(payload.len(), MAX_MESSAGE_BYTES, "bytes in a message")?;
     let read = |fields: &Fields<'_>| fields.flow(calendar, Some(written)).map_err(Unclear::reason);
-    if let Some(fields) = &Fields::from_flat_json(payload) {
+    if let Some(fields) = &Fields::from_flat_json(payload, keys) {
         flows.extend(read(fields).map_err(Fault::Invalid)?);
         return Ok(());
     }

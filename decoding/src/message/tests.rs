@@ -1,6 +1,5 @@
 use prost::Message;
 
-use super::goflow2::FlowMessage;
 use super::*;
 use crate::text::cells::Tz;
 
@@ -9,15 +8,20 @@ const WRITTEN: Millis = Millis(1_721_843_395_000);
 
 fn json(payload: &str, zone: Option<Tz>) -> Result<Vec<Flow>, Fault> {
     let mut flows = Vec::new();
-    json_flows(payload.as_bytes(), Calendar { zone, ..Calendar::default() }, WRITTEN, &mut flows)
-        .map(|()| flows)
+    json_flows(
+        payload.as_bytes(),
+        Calendar { zone, ..Calendar::default() },
+        WRITTEN,
+        &mut KeyOrder::default(),
+        &mut flows,
+    )
+    .map(|()| flows)
 }
 
 #[test]
 fn pitfall_20_goflow2_protobuf_is_read_with_and_without_its_length() {
-    let long = FlowMessage { kind: 3, bytes: 100, ..FlowMessage::default() }.encode_to_vec();
     let framed = |length: u8| {
-        let body = [&long[..], &[0x62, length], &vec![0; length.into()]].concat();
+        let body = [&[8, 3, 0x48, 0x64, 0x62, length][..], &vec![0; length.into()]].concat();
         let mut prefix = Vec::new();
         prost::encoding::encode_varint(body.len() as u64, &mut prefix);
         [prefix, body].concat()
@@ -28,6 +32,17 @@ fn pitfall_20_goflow2_protobuf_is_read_with_and_without_its_length() {
     for payload in payloads {
         assert_eq!(Look::of(&payload), Look::Readable(Format::Goflow2Protobuf), "{payload:?}");
         assert_eq!(goflow2::flow(&payload, WRITTEN).unwrap().bytes, Some(100));
+    }
+}
+
+#[test]
+fn goflow2_protobuf_that_is_cut_or_has_a_field_of_another_type_is_refused() {
+    let good = [8, 3, 0x32, 4, 10, 0, 0, 1, 0x48, 0xe8, 7];
+    let flow = goflow2::flow(&good, WRITTEN).unwrap();
+    assert_eq!((flow.src_addr.unwrap().to_string(), flow.bytes), ("10.0.0.1".to_owned(), Some(1_000)));
+    for bad in [&good[..3], &good[..7], &good[..10], &[8, 3, 0x30, 0], &[8, 3, 0x4a, 0], &[8, 3, 0x32, 1, 9]]
+    {
+        assert!(goflow2::flow(bad, WRITTEN).is_err(), "{bad:?}");
     }
 }
 

@@ -11,6 +11,7 @@ use flowseer_decoding::Flow;
 use flowseer_decoding::datagram::Datagram;
 use flowseer_decoding::message::{Format, Look, goflow2, json_flows};
 use flowseer_decoding::text::cells::Calendar;
+use flowseer_decoding::text::fields::KeyOrder;
 use flowseer_operators::aggregate::{Aggregator, Message};
 use flowseer_operators::settings::FlowSettings;
 use flowseer_schemas::raw::{HEARTBEAT_HEADER, Heartbeat, RECEIVED_HEADER, RECORDS_HEADER, VERSION};
@@ -34,14 +35,36 @@ const SAMPLED_MESSAGES: i64 = 200;
 /// Fewer messages that look like nothing are taken for stray ones.
 const MIN_UNKNOWN_MESSAGES: u64 = 10;
 
-/// The library's own accessors panic on any header whose name is not UTF-8.
-fn header<'a>(message: &'a BorrowedMessage<'_>, name: &CStr) -> Option<&'a [u8]> {
-    let (mut headers, mut value, mut length) = (std::ptr::null_mut(), std::ptr::null(), 0);
-    // SAFETY: the headers and their values belong to the message, and last as long as it does.
-    unsafe {
-        let found = rd_kafka_message_headers(message.ptr(), &mut headers) as i32 == 0
-            && rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut length) as i32 == 0;
-        (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length))
+/// flowseer's own headers of a message.
+#[derive(Default)]
+struct Headers<'a> {
+    heartbeat: Option<&'a [u8]>,
+    received: Option<&'a [u8]>,
+    records: Option<&'a [u8]>,
+}
+
+impl<'a> Headers<'a> {
+    /// The library's own accessors panic on any header whose name is not UTF-8.
+    fn of(message: &'a BorrowedMessage<'_>) -> Self {
+        let mut headers = std::ptr::null_mut();
+        // SAFETY: the message is alive. It is asked once, since one without headers is parsed anew each time.
+        if unsafe { rd_kafka_message_headers(message.ptr(), &mut headers) } as i32 != 0 {
+            return Self::default();
+        }
+        let named = |name: &CStr| {
+            let (mut value, mut length) = (std::ptr::null(), 0);
+            // SAFETY: the headers and their values belong to the message, and last as long as it does.
+            unsafe {
+                let found =
+                    rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut length) as i32 == 0;
+                (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length))
+            }
+        };
+        Self { heartbeat: named(&HEARTBEAT), received: named(&RECEIVED), records: named(&RECORDS) }
+    }
+
+    fn are_present(&self) -> bool {
+        self.heartbeat.or(self.received).or(self.records).is_some()
     }
 }
 
@@ -72,6 +95,7 @@ pub struct FlowsReader {
     format: Option<Format>,
     calendar: Calendar,
     max_skew: Duration,
+    keys: KeyOrder,
     flows: Vec<Flow>,
     heartbeat: Option<Heartbeat>,
 }
@@ -85,6 +109,7 @@ impl FlowsReader {
             format,
             calendar: settings.calendar()?,
             max_skew: settings.max_clock_skew,
+            keys: KeyOrder::default(),
             flows: Vec::new(),
             heartbeat: None,
         })
@@ -120,16 +145,16 @@ impl FlowsReader {
         written: Millis,
     ) -> Result<Message<'a>, String> {
         let payload = message.payload().ok_or("the message has no value")?;
-        let (heartbeat_version, records_version) = (header(message, &HEARTBEAT), header(message, &RECORDS));
-        if heartbeat_version.or(records_version).is_some_and(|version| version != VERSION.as_bytes()) {
+        let headers = Headers::of(message);
+        if headers.heartbeat.or(headers.records).is_some_and(|version| version != VERSION.as_bytes()) {
             return Err(format!("its header names another version of the format than {VERSION}"));
         }
-        if heartbeat_version.is_some() {
+        if headers.heartbeat.is_some() {
             return Ok(Message::Heartbeat(self.heartbeat.insert(heartbeat(payload)?)));
         }
         let format = match Look::of(payload) {
             // What came over UDP is a datagram, whatever else it may look like.
-            _ if records_version.or(header(message, &RECEIVED)).is_some() => Format::Raw,
+            _ if headers.are_present() => Format::Raw,
             Look::Readable(format) if self.format.is_none_or(|set| set == format) => format,
             look @ Look::Readable(_) => {
                 return Err(format!("it looks like {look}, and `flows.format` is another"));
@@ -138,11 +163,11 @@ impl FlowsReader {
         };
         self.flows.clear();
         let outcome = match format {
-            Format::Raw if records_version.is_none() => {
-                return datagram(message, payload, written).map(Message::Datagram);
+            Format::Raw if headers.records.is_none() => {
+                return datagram(message, &headers, payload, written).map(Message::Datagram);
             }
             Format::Raw | Format::Goflow2Json | Format::Pmacct => {
-                json_flows(payload, self.calendar, written, &mut self.flows)
+                json_flows(payload, self.calendar, written, &mut self.keys, &mut self.flows)
             }
             Format::Goflow2Protobuf => goflow2::flow(payload, written).map(|flow| self.flows.push(flow)),
             Format::Akvorado => {
@@ -158,10 +183,11 @@ impl FlowsReader {
 
 fn datagram<'a>(
     message: &BorrowedMessage<'_>,
+    headers: &Headers<'_>,
     payload: &'a [u8],
     written: Millis,
 ) -> Result<Datagram<'a>, String> {
-    let received = match header(message, &RECEIVED) {
+    let received = match headers.received {
         Some(digits) => str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).map(Millis),
         None => Some(written),
     };
@@ -201,9 +227,7 @@ impl Cluster {
         while !patience.is_some_and(Shutdown::requested) {
             let mut looks = BTreeMap::<Look, u64>::new();
             self.read_tails(group, &topic, SAMPLED_MESSAGES, |message| {
-                let is_ours =
-                    [&HEARTBEAT, &RECEIVED, &RECORDS].iter().any(|name| header(message, name).is_some());
-                let look = if is_ours {
+                let look = if Headers::of(message).are_present() {
                     Look::Readable(Format::Raw)
                 } else {
                     Look::of(message.payload().unwrap_or_default())

@@ -13,6 +13,33 @@ const OF_KEYS: [bool; 256] = {
     table
 };
 
+/// goflow2 writes some 50 keys. Keys past these limits are read, and not remembered.
+const MAX_KEYS: usize = 256;
+const MAX_KEY_BYTES: usize = 64;
+
+/// The keys of the last object as they were written, and what they mean. A collector repeats them in every message.
+#[derive(Default)]
+pub struct KeyOrder(Vec<(Box<str>, Option<Field>)>);
+
+impl KeyOrder {
+    /// Reads an object's key number `place`. Returns the text after its colon too.
+    #[inline]
+    fn read<'a>(&mut self, place: usize, text: &'a str) -> Option<(Option<Field>, &'a str)> {
+        let repeated = self.0.get(place).and_then(|(key, field)| Some((*field, text.strip_prefix(&**key)?)));
+        repeated.or_else(|| self.learn(place, text))
+    }
+
+    fn learn<'a>(&mut self, place: usize, text: &'a str) -> Option<(Option<Field>, &'a str)> {
+        let (name, after) = span(text.strip_prefix('"')?, |byte| OF_KEYS[usize::from(byte)]);
+        let (field, after) = (Field::named(name), after.strip_prefix("\":")?);
+        if place < MAX_KEYS && name.len() <= MAX_KEY_BYTES {
+            self.0.truncate(place);
+            self.0.push((text[..text.len() - after.len()].into(), field));
+        }
+        Some((field, after))
+    }
+}
+
 enum Token<'a> {
     Text(&'a str),
     Digits(&'a str),
@@ -21,13 +48,14 @@ enum Token<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn from_flat_json(json: &'a [u8]) -> Option<Self> {
+    pub fn from_flat_json(json: &'a [u8], keys: &mut KeyOrder) -> Option<Self> {
         let (mut rest, mut fields) =
             (str::from_utf8(json).ok()?.trim_ascii_end().strip_prefix('{')?, Self::default());
+        let mut place = 0;
         loop {
-            let (key, after) = span(rest.strip_prefix('"')?, |byte| OF_KEYS[usize::from(byte)]);
-            let (value, after) = token(after.strip_prefix("\":")?)?;
-            if let Some(field) = Field::named(key) {
+            let (field, after) = keys.read(place, rest)?;
+            let (value, after) = token(after)?;
+            if let Some(field) = field {
                 let value = match value {
                     Token::Text(text) => Value::Text(text.trim().into()),
                     Token::Digits(digits) => Value::Whole(digits.parse().ok()?),
@@ -36,7 +64,7 @@ impl<'a> Fields<'a> {
                 fields.set(field, value);
             }
             match after.strip_prefix(',') {
-                Some(next) => rest = next,
+                Some(next) => (rest, place) = (next, place + 1),
                 None => return (after == "}").then_some(fields),
             }
         }
@@ -83,14 +111,15 @@ mod tests {
             variants.push([&good[..place], &good[place + 1..]].concat());
             variants.extend((0..=255).map(|byte| [&good[..place], &[byte], &good[place + 1..]].concat()));
         }
+        let keys = &mut KeyOrder::default();
         for json in &variants {
-            if let Some(flat) = Fields::from_flat_json(json) {
+            if let Some(flat) = Fields::from_flat_json(json, keys) {
                 assert_eq!(format!("{:?}", flat.0), format!("{:?}", Fields::from_json(json).unwrap().0));
                 read += 1;
             }
         }
         assert!(
-            Fields::from_flat_json(good).is_some() && (1_000..variants.len() / 2).contains(&read),
+            Fields::from_flat_json(good, keys).is_some() && (1_000..variants.len() / 2).contains(&read),
             "{read}"
         );
     }

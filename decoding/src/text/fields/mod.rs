@@ -10,6 +10,7 @@ use std::net::IpAddr;
 
 use flowseer_schemas::Millis;
 
+pub use self::flat::KeyOrder;
 use self::names::Field::{self, *};
 use super::cells::{self, Calendar, Unclear, quoted};
 use super::rows::{Header, Row};
@@ -150,7 +151,10 @@ impl<'a> Fields<'a> {
             .filter(|&rate| rate > 0)
             .map(|rate| rate.try_into().unwrap_or(u32::MAX));
         let unstated = if self.label(Scaled) == Some(1_u8) { Sampling::Scaled } else { Sampling::Unstated };
-        let protocol = |field| self.label(field).or_else(|| names::protocol_named(&self.text(field)?));
+        let protocol = |field| match self.value(field)? {
+            Value::Text(name) => names::protocol_named(name).or_else(|| self.label(field)),
+            Value::Whole(_) => self.label(field),
+        };
         let counts = self.counts()?;
         Ok(Some(Flow {
             exporter: self.address(Exporter)?.and_then(Address::specified).unwrap_or_default(),

@@ -1,11 +1,10 @@
 //! One set of synthetic flows, written as each producer would write it.
 
 use flowseer_decoding::datagram::{Datagram, Decoded, Decoder};
-use flowseer_decoding::message::goflow2::FlowMessage;
 use flowseer_decoding::{Address, Flow};
 use flowseer_operators::synthetic::{Export, Generator, Scenario};
 use flowseer_schemas::{Millis, Second};
-use prost::Message;
+use prost::encoding::{bytes, encode_varint, uint64};
 use serde_json::{Value, json};
 
 /// Forty minutes across the end of an hour, through three exporters.
@@ -59,21 +58,25 @@ pub fn goflow2_json(flow: &Flow) -> Value {
 
 pub fn goflow2_protobuf(flow: &Flow) -> Vec<u8> {
     let octets = |address: Address| address.octets()[if address.is_v4() { 12 } else { 0 }..].to_vec();
-    let message = FlowMessage {
-        kind: 4,
-        src_addr: octets(flow.src_addr.unwrap()),
-        dst_addr: octets(flow.dst_addr.unwrap()),
-        sampler_address: octets(flow.exporter),
-        bytes: flow.bytes.unwrap(),
-        proto: flow.protocol.unwrap().into(),
-        src_port: flow.src_port.unwrap().into(),
-        dst_port: flow.dst_port.unwrap().into(),
-        time_received_ns: nanos(Some(flow.received)),
-        time_flow_start_ns: nanos(flow.start),
-        time_flow_end_ns: nanos(flow.end),
-        ..FlowMessage::default()
-    };
-    message.encode_length_delimited_to_vec()
+    let mut message = Vec::new();
+    for (tag, number) in [
+        (1, 4),
+        (9, flow.bytes.unwrap()),
+        (20, flow.protocol.unwrap().into()),
+        (21, flow.src_port.unwrap().into()),
+        (22, flow.dst_port.unwrap().into()),
+        (110, nanos(Some(flow.received))),
+        (111, nanos(flow.start)),
+        (112, nanos(flow.end)),
+    ] {
+        uint64::encode(tag, &number, &mut message);
+    }
+    for (tag, address) in [(6, flow.src_addr.unwrap()), (7, flow.dst_addr.unwrap()), (11, flow.exporter)] {
+        bytes::encode(tag, &octets(address), &mut message);
+    }
+    let mut length = Vec::new();
+    encode_varint(message.len() as u64, &mut length);
+    [length, message].concat()
 }
 
 pub fn pmacct(flow: &Flow) -> Value {
