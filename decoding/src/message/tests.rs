@@ -47,6 +47,20 @@ fn goflow2_protobuf_that_is_cut_or_has_a_field_of_another_type_is_refused() {
 }
 
 #[test]
+fn goflow2_counters_of_every_width_are_read_among_unknown_fields() {
+    use prost::encoding::{fixed32, fixed64, uint64};
+    for bytes in (0..64).flat_map(|shift| [1 << shift, u64::MAX >> shift]) {
+        let mut message = vec![8, 3];
+        fixed32::encode(1_000, &7, &mut message);
+        fixed64::encode(1_001, &7, &mut message);
+        uint64::encode(9, &bytes, &mut message);
+        assert_eq!(goflow2::flow(&message, WRITTEN).unwrap().bytes, Some(bytes));
+    }
+    let too_wide = [&[8, 3, 0x48][..], &[0xff; 9], &[2]].concat();
+    assert!(goflow2::flow(&too_wide, WRITTEN).is_err());
+}
+
+#[test]
 fn nanoseconds_are_exact_and_an_unset_clock_stays_in_1970() {
     let flow = json(
         r#"{"time_received_ns":1721843394999999999,"time_flow_end_ns":502000000000,"bytes":1,"src_addr":""}"#,
