@@ -71,7 +71,7 @@ fn by_admission(admission: &AdmissionScores) -> Option<Finding> {
         outcomes.iter().filter(|&&outcome| outcome == Outcome::Better).count(),
         outcomes.len(),
     );
-    let first = outcomes.first().copied().unwrap_or(Outcome::Level);
+    let first = *outcomes.first()?;
     let outcome = if outcomes.iter().all(|&each| each == first) { first } else { Outcome::Mixed };
     Some(Finding { subject: "Admission".to_owned(), outcome, text })
 }
