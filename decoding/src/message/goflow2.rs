@@ -35,6 +35,8 @@ impl<'a> FlowMessage<'a> {
         while !rest.is_empty() {
             let ((tag, wire), context) = (decode_key(rest)?, DecodeContext::default());
             match tag {
+                // The flow's kind, of which only the type is checked.
+                1 => uint32::merge(wire, &mut 0, rest, context)?,
                 3 => uint64::merge(wire, &mut message.sampling_rate, rest, context)?,
                 6 => message.src_addr = borrowed_bytes(wire, tag, rest)?,
                 7 => message.dst_addr = borrowed_bytes(wire, tag, rest)?,

@@ -40,8 +40,15 @@ fn goflow2_protobuf_that_is_cut_or_has_a_field_of_another_type_is_refused() {
     let good = [8, 3, 0x32, 4, 10, 0, 0, 1, 0x48, 0xe8, 7];
     let flow = goflow2::flow(&good, WRITTEN).unwrap();
     assert_eq!((flow.src_addr.unwrap().to_string(), flow.bytes), ("10.0.0.1".to_owned(), Some(1_000)));
-    for bad in [&good[..3], &good[..7], &good[..10], &[8, 3, 0x30, 0], &[8, 3, 0x4a, 0], &[8, 3, 0x32, 1, 9]]
-    {
+    for bad in [
+        &good[..3],
+        &good[..7],
+        &good[..10],
+        &[8, 3, 0x0a, 0],
+        &[8, 3, 0x30, 0],
+        &[8, 3, 0x4a, 0],
+        &[8, 3, 0x32, 1, 9],
+    ] {
         assert!(goflow2::flow(bad, WRITTEN).is_err(), "{bad:?}");
     }
 }
