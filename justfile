@@ -9,6 +9,8 @@ target := env("CARGO_TARGET_DIR", cache / "target")
 
 export CARGO_TARGET_DIR := target
 export ORT_DYLIB_PATH := env("ORT_DYLIB_PATH", cache / "onnxruntime/libonnxruntime.so")
+# For tests and benchmarks that load ONNX Runtime themselves. flowseer sets it on its own.
+export ORT_DISABLE_TELEMETRY := "1"
 export FLOWSEER_TRAINING__PYTHON := env("FLOWSEER_TRAINING__PYTHON", python)
 
 [private]
@@ -31,9 +33,13 @@ test: (setup "browser build checkout kafka onnxruntime programs python") build
 install-test: (setup "build checkout kafka python") build
     scripts/with-kafka "{{ python }}" -m pytest -q -m install integration-tests/python
 
+# Upgrade from the last release on real Kafka: after it has stopped, and while it runs
+upgrade-test: (setup "build released checkout kafka onnxruntime") build
+    scripts/with-kafka cargo test --locked --workspace --test all -- --ignored released_binary
+
 # Run the long tests, optimised
 acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") build (build "--release")
-    scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos
+    scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos --skip upgrade
     "{{ python }}" -m pytest -q -s -m long training/tests
 
 # Test the Helm chart on a real API server, and run its pods' commands on real Kafka; `-m long` retrains

@@ -76,6 +76,9 @@ impl<F: Forecast + DeserializeOwned + Send + Sync + 'static> View for Latest<F> 
         let forecast = Arc::new(forecast);
         if self.newest.as_ref().is_none_or(|newest| newest.start() < forecast.start()) {
             self.newest = Some(forecast.clone());
+            if let Some(seconds) = F::REMOVED_AFTER {
+                self.forecasts.retain(|_, other| forecast.start() - other.start() < seconds);
+            }
         }
         self.forecasts.insert(name, forecast);
         Ok(())
@@ -121,10 +124,21 @@ mod tests {
         let mut latest = Latest::new(2);
         ["a", "ab"].iter().for_each(|name| latest.apply(forecast(name, 1)).unwrap());
         assert!(latest.apply(forecast("b", 1)).unwrap_err().contains("more than 2"));
-        latest.apply(forecast("a", 7)).unwrap();
+        latest.apply(forecast("a", 3)).unwrap();
         latest.withdraw("ab");
         latest.apply(forecast("b", 1)).unwrap();
-        assert_eq!(Vec::from_iter(latest.starting_with("a").map(|found| found.origin)), [Second(7)]);
-        assert_eq!(latest.newest().unwrap().origin, Second(7));
+        assert_eq!(Vec::from_iter(latest.starting_with("a").map(|found| found.origin)), [Second(3)]);
+        assert_eq!(latest.newest().unwrap().origin, Second(3));
+    }
+
+    #[test]
+    fn a_stream_goes_when_the_others_go_on_without_it() {
+        let mut latest = Latest::new(9);
+        for (stream, origin) in [("all", 1), ("web", 1), ("all", 500), ("web", 500), ("all", 501)] {
+            latest.apply(forecast(stream, origin)).unwrap();
+        }
+        assert_eq!(latest.count(), 2);
+        latest.apply(forecast("all", 505)).unwrap();
+        assert_eq!(Vec::from_iter(latest.all().map(|found| &*found.stream)), ["all"]);
     }
 }

@@ -173,23 +173,34 @@ impl Default for RateSettings {
 
 impl Settings {
     /// The settings that decide what stored volumes, thresholds and rates mean, as text by name.
+    ///
+    /// These texts are persisted in state and compared at every start, so each is spelt out here. Changing one needs
+    /// a migration.
     pub fn meanings(&self) -> BTreeMap<String, String> {
         let Self { devices, threshold, rates, .. } = self;
-        let values: [(&str, &dyn std::fmt::Debug); _] = [
-            ("devices.networks", &IpNet::aggregate(&devices.networks)),
-            ("devices.ipv4_prefix", &devices.ipv4_prefix),
-            ("devices.ipv6_prefix", &devices.ipv6_prefix),
-            ("devices.only_senders", &devices.only_senders),
-            ("devices.grace", &seconds(devices.grace)),
-            ("devices.revision_hours", &devices.revision_hours),
-            ("threshold.percentile", &threshold.percentile),
-            ("threshold.window_hours", &threshold.window_hours),
-            ("threshold.rank_silent_hours", &threshold.rank_silent_hours),
-            ("rates.streams", &rates.streams),
-            ("rates.count_by", &rates.count_by),
-            ("rates.grace", &seconds(rates.grace)),
+        let networks = Vec::from_iter(IpNet::aggregate(&devices.networks).iter().map(IpNet::to_string));
+        let streams =
+            rates.streams.iter().map(|(name, predicate)| format!("{}: {}", quoted(name), quoted(predicate)));
+        let point = if threshold.percentile.fract() == 0.0 { ".0" } else { "" };
+        let count_by = match rates.count_by {
+            RateClock::Received => "Received",
+            RateClock::Start => "Start",
+        };
+        let values = [
+            ("devices.networks", format!("[{}]", networks.join(", "))),
+            ("devices.ipv4_prefix", devices.ipv4_prefix.to_string()),
+            ("devices.ipv6_prefix", devices.ipv6_prefix.to_string()),
+            ("devices.only_senders", devices.only_senders.to_string()),
+            ("devices.grace", seconds(devices.grace).to_string()),
+            ("devices.revision_hours", devices.revision_hours.to_string()),
+            ("threshold.percentile", format!("{}{point}", threshold.percentile)),
+            ("threshold.window_hours", threshold.window_hours.to_string()),
+            ("threshold.rank_silent_hours", threshold.rank_silent_hours.to_string()),
+            ("rates.streams", format!("{{{}}}", Vec::from_iter(streams).join(", "))),
+            ("rates.count_by", count_by.to_owned()),
+            ("rates.grace", seconds(rates.grace).to_string()),
         ];
-        values.into_iter().map(|(name, value)| (name.to_owned(), format!("{value:?}"))).collect()
+        values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -224,6 +235,12 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+fn quoted(text: &str) -> String {
+    let escape =
+        |letter: char| if letter == '\'' { letter.to_string() } else { letter.escape_debug().to_string() };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
 pub fn within<T: PartialOrd + std::fmt::Display>(

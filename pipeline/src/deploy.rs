@@ -88,7 +88,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
                 let files = models.read(Some(folder), task)?;
                 match task {
                     Task::Devices => drop(models.devices(&files, &config.settings())?),
-                    Task::Rates => drop(models.rates(&files)?),
+                    Task::Rates => drop(models.rates(&files, &config.settings())?),
                 }
                 lanes.push((task, files));
             }
@@ -99,6 +99,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         return Ok(());
     }
     let cluster = Cluster::connect(&config.kafka)?;
+    cluster.check_coordinators()?;
     cluster.create_topics(&Vec::from_iter(lanes.iter().map(|(task, _)| deployment::lane(*task).input)))?;
     // One id and one transaction, so that two deployments cannot mix and half of one never arrives.
     let sender = Sender::new(

@@ -75,6 +75,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Without this, ONNX Runtime reports to Microsoft as soon as it is loaded, before any call can forbid that.
+    // SAFETY: no other thread exists yet.
+    unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
     let cli = Cli::parse();
     let config = Config::load(cli.config.as_deref());
     let format = config.as_ref().map_or(LogFormat::Text, |config| config.log.format);

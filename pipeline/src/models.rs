@@ -108,8 +108,15 @@ impl Models {
         Ok(model)
     }
 
-    pub fn rates(&self, files: &Files) -> Result<RateModels> {
+    pub fn rates(&self, files: &Files, settings: &Settings) -> Result<RateModels> {
         let models = RateModels::new(self.load(files, Task::Rates)?)?;
+        for model in models.all() {
+            if let Some(stream) =
+                model.card.stream.as_ref().filter(|stream| !settings.rates.streams.contains_key(*stream))
+            {
+                warn!("model {} is for the stream {stream:?}, which is not in `rates.streams`", model.name);
+            }
+        }
         announce(Task::Rates, models.all());
         Ok(models)
     }

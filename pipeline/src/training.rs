@@ -11,7 +11,6 @@ use tracing::info;
 use crate::clock::Shutdown;
 use crate::config::Config;
 use crate::kafka::Cluster;
-use crate::kafka::state::StateTopic;
 use crate::live::deployment;
 use crate::models::Files;
 
@@ -93,19 +92,13 @@ pub fn run(command: &str, args: &Args, config: &Config) -> Result<ExitCode> {
 }
 
 fn write(path: &Path, content: &[u8]) -> std::io::Result<()> {
-    path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
-    std::fs::write(path, content)
+    path.parent().into_iter().try_for_each(fs_err::create_dir_all)?;
+    fs_err::write(path, content)
 }
 
 fn models_in_use(task: Task, deployed: bool, config: &Config) -> Result<Files> {
     if deployed {
-        let topic = config.kafka.topic(deployment::lane(task).state);
-        let (_, state) =
-            StateTopic::load(&Cluster::connect(&config.kafka)?, task.name(), topic.clone(), |entry| {
-                entry == deployment::IN_FORCE
-            })
-            .with_context(|| format!("cannot read {topic}"))?;
-        let files = deployment::in_force(&state)?;
+        let files = deployment::latest(&Cluster::connect(&config.kafka)?, task)?;
         if !files.0.is_empty() {
             return Ok(files);
         }

@@ -136,9 +136,16 @@ pub struct Counters {
     pub counters: BTreeMap<String, u64>,
 }
 
+/// A stream that the others have gone on without for this long is no longer in the settings.
+pub const REMOVED_STREAM_SECONDS: i64 = 5;
+
 /// What the two kinds of forecast have in common.
 pub trait Forecast {
     type Step;
+
+    /// A subject whose forecast is this many seconds older than another's has been removed, since all are forecast at
+    /// every origin. None where removals come as tombstones.
+    const REMOVED_AFTER: Option<i64> = None;
 
     /// The device or the stream.
     fn subject(&self) -> &Arc<str>;
@@ -168,6 +175,7 @@ impl Forecast for DeviceForecast {
 
 impl Forecast for RateForecast {
     type Step = RateStep;
+    const REMOVED_AFTER: Option<i64> = Some(REMOVED_STREAM_SECONDS);
 
     fn subject(&self) -> &Arc<str> {
         &self.stream

@@ -12,7 +12,7 @@ pub struct Error(String);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-const VERSION: u8 = 1;
+pub const VERSION: u8 = 1;
 /// In a topic, an entry is cut into messages of this size, keyed `NAME#0`, `NAME#1` and so on.
 pub const CHUNK_BYTES: usize = 512 * 1024;
 
@@ -49,9 +49,11 @@ pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     match bytes.split_first() {
-        Some((&VERSION, body)) => {
-            postcard::from_bytes(body).map_err(|error| Error(format!("is damaged: {error}")))
-        }
+        Some((&VERSION, body)) => match postcard::take_from_bytes(body) {
+            Ok((value, [])) => Ok(value),
+            Ok((_, rest)) => Err(Error(format!("is damaged: {} bytes are left over", rest.len()))),
+            Err(error) => Err(Error(format!("is damaged: {error}"))),
+        },
         Some((version, _)) => {
             Err(Error(format!("has format version {version}, and this release reads version {VERSION}")))
         }

@@ -13,7 +13,7 @@ mod tests;
 mod wire;
 
 use flowseer_schemas::stored::{self, Changes, State, Tracked};
-use flowseer_schemas::{Hour, Millis};
+use flowseer_schemas::{Hour, Millis, Second};
 use serde::{Deserialize, Serialize};
 
 use self::netflow::Templates;
@@ -84,6 +84,16 @@ pub struct Decoded {
 /// Whether a payload starts as a flow export does.
 pub fn is_flow_export(payload: &[u8]) -> bool {
     matches!(payload, [0, 5 | 9 | 10, ..] | [0, 0, 0, 5, ..])
+}
+
+/// What the exporter's clock showed when it sent the datagram. sFlow does not tell.
+pub fn export_time(payload: &[u8]) -> Option<Second> {
+    let offset = match payload {
+        [0, 5 | 9, ..] => 8,
+        [0, 10, ..] => 4,
+        _ => return None,
+    };
+    Some(Second(wire::unsigned(payload.get(offset..offset + 4)?) as i64))
 }
 
 /// Sorts an exporter's datagrams of one second as they were sent, as far as their headers tell.

@@ -2,6 +2,7 @@
 
 use flowseer_schemas::topics::Topic;
 
+use crate::harness::brokers::Broker;
 use crate::harness::kafka::Kafka;
 use crate::harness::{Sandbox, free_port, succeed};
 use crate::live::start_run;
@@ -48,6 +49,18 @@ fn check_passes_a_new_and_a_running_pipeline_disturbs_neither_and_names_what_to_
         found.len() == 6 && found.iter().zip(expected).all(|(line, phrase)| line.contains(phrase)),
         "{found:#?}"
     );
+}
+
+#[test]
+fn a_lone_broker_that_wants_three_replicas_of_its_transaction_log_is_named() {
+    let Some(broker) = Broker::single_with("transaction.state.log.replication.factor=3") else { return };
+    let mut sandbox = Sandbox::new();
+    Kafka::at(&broker.address, &mut sandbox);
+    let setting = "transaction.state.log.replication.factor=3";
+    sandbox.refuses("run", &[setting]);
+    sandbox.refuses("deploy --reset", &[setting]);
+    let found = to_mend(&sandbox);
+    assert!(found.len() == 1 && found[0].contains(setting), "{found:#?}");
 }
 
 #[test]

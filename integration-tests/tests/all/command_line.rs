@@ -192,3 +192,16 @@ fn training_without_python_or_its_packages_says_what_is_needed() {
         .refuses("train results --out models", &["pip install", "torch", "scikit-learn"]);
     assert!(sandbox.run("study --help").contains("--hours"));
 }
+
+#[test]
+fn a_backtest_that_cannot_write_names_the_file() {
+    let sandbox = Sandbox::new();
+    sandbox.run("generate --out a.pcap --duration 20m");
+    for (blocks, file) in [(20, ".parquet"), (200, "rate-forecasts.parquet")] {
+        // With the signal ignored, a file that grows past the limit fails as on a full disk.
+        let script = format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" backtest a.pcap --out results");
+        let mut limited = sandbox.program("sh", "-c");
+        let log = sandbox.spawn(limited.arg(script).arg(sandbox.command("").get_program())).failure();
+        assert!(log.contains(file) && log.contains("results/") && log.contains("File too large"), "{log}");
+    }
+}

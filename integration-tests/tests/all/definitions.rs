@@ -168,7 +168,7 @@ fn a_device_is_dropped_once_after_168_silent_hours_and_leaves_no_state() {
         pipeline.outputs.device_forecasts.iter().filter(|forecast| &*forecast.device == "10.0.0.1");
     assert_eq!(forecasts.map(|forecast| forecast.origin - NOON).collect::<Vec<_>>(), Vec::from_iter(1..=168));
     assert_eq!(pipeline.dropped, [(NOON + 169, "10.0.0.1".into())]);
-    assert_eq!(sizes[200], sizes[399]);
+    assert_eq!(sizes[201], sizes[399]);
 }
 
 #[test]

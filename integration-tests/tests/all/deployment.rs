@@ -68,8 +68,9 @@ fn deployed_models_take_over_outlive_their_worker_and_can_be_taken_back() {
         "rates-dns.onnx",
         edited("rates.onnx", &[("lstm-rates-", "dns-stream-"), (r#""stream": null"#, r#""stream":"dns""#)]),
     );
-    sandbox.run("deploy .");
+    assert!(sandbox.log_of("deploy .").contains("the stream \"dns\", which is not in `rates.streams`"));
     run.wait_for("the deployed models take over", 2);
+    assert!(sandbox.run("check --role devices").contains("deployed: trained-"));
     advance(&mut run, 63..123);
     assert_eq!(
         (run.metric("model_info{model=\"trained-"), run.metric("model_info{model=\"ganet-c-")),
@@ -138,6 +139,11 @@ fn in_a_backlog_they_take_over_where_they_would_have_live_and_only_in_the_lane_t
     );
     sandbox.run("deploy . --if-better");
     advance(70..123);
+    let report = sandbox.run("check");
+    assert!(
+        ["deployed: trained-", "deployed: any-stream-"].iter().all(|name| report.contains(name)),
+        "{report}"
+    );
 
     kafka.wait_for(&mut sandbox.start("run --role devices,rates"), NOON + 123 * 60);
     assert_eq!(device_takeovers(&kafka), ["ganet-c 60", "trained 120"]);

@@ -1,5 +1,8 @@
 //! Metrics, probes and logs, through a broker's outage.
 
+use std::io::{Read, Write};
+use std::time::Duration;
+
 use flowseer_operators::tally::Counter;
 
 use crate::harness::brokers::Broker;
@@ -72,4 +75,28 @@ fn the_manual_explains_every_counter() {
             "{counter:?}"
         );
     }
+}
+
+#[test]
+fn clients_that_read_nothing_keep_nobody_out_for_long() {
+    let mut sandbox = Sandbox::new();
+    let Some(_kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
+    let mut serve = sandbox.start("serve --listen 127.0.0.1:0");
+    serve.wait_for("the dashboard is at", 1);
+    let requests = "GET /assets/charts.js HTTP/1.1\r\nHost: localhost\r\n\r\n".repeat(1_000);
+    assert_eq!(serve.get("/assets/charts.js").0, 200);
+    let mut clients = Vec::from_iter((0..517).map(|_| serve.connect()));
+    clients.iter_mut().for_each(|client| drop(client.write_all(requests.as_bytes())));
+    let status = || {
+        let mut line = [0; 12];
+        let mut client = serve.connect();
+        client.set_read_timeout(Some(Duration::from_secs(25))).unwrap();
+        client.read_exact(&mut line).ok().map(|()| line)
+    };
+    assert_eq!(status(), Some(*b"HTTP/1.1 503"));
+    wait_until("they are dropped", || {
+        std::thread::sleep(Duration::from_secs(1));
+        clients.iter_mut().all(|client| client.write_all(b"\r\n").is_err())
+    });
+    assert_eq!(serve.get("/healthz").0, 200);
 }

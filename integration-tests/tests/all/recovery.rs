@@ -207,11 +207,84 @@ fn state_that_is_gone_or_would_be_deleted_is_refused() {
     sandbox.refuses("run", &[&state, "cleanup.policy=delete"]);
 }
 
-#[test]
-fn an_input_topic_that_was_created_anew_is_refused() {
-    let Some((sandbox, kafka)) = after_ten_minutes() else { return };
+fn recreate_input(kafka: &Kafka) {
     block_on(kafka.admin().delete_topics(&[&kafka.input], &AdminOptions::new())).unwrap();
-    sandbox.refuses("run", &["created anew", "`kafka.prefix`"]);
+    wait_until("it is gone", || kafka.partitions(Topic::Flows) == 0);
+    kafka.create(&kafka.input, 4);
+    // The old producer would take the new topic for a log that has lost its messages.
+    let mut writer = Kafka::at(&kafka.brokers, &mut Sandbox::new());
+    writer.input = kafka.input.clone();
+    write_minutes(&writer, 10..63, 4);
+}
+
+#[test]
+fn an_input_topic_that_was_created_anew_is_refused_however_long_it_has_grown() {
+    let Some((sandbox, kafka)) = after_ten_minutes() else { return };
+    recreate_input(&kafka);
+    let phrases = ["created anew", "`kafka.prefix`"];
+    sandbox.refuses("run", &phrases);
+    let report = sandbox.fails("check");
+    assert!(phrases.iter().all(|phrase| report.contains(phrase)), "{report}");
+    assert_eq!(kafka.last_second(), Some(NOON + 599));
+}
+
+#[test]
+fn an_input_topic_that_is_created_anew_under_a_worker_stops_it() {
+    let Some((sandbox, kafka)) = after_ten_minutes() else { return };
+    let run = start_run(&sandbox);
+    run.signal("STOP");
+    recreate_input(&kafka);
+    run.signal("CONT");
+    assert!(run.failure().contains("created anew"));
+    assert_eq!(kafka.last_second(), Some(NOON + 599));
+}
+
+#[test]
+fn rubbish_among_the_sums_is_set_aside_and_sums_of_a_newer_release_stop_the_lane() {
+    let Some((sandbox, kafka)) = after_ten_minutes() else { return };
+    let rubbish: [&[u8]; 6] =
+        [b"rubbish", b"", b"{\"a\": 1}", &[1], &[1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0], &[8, 150, 1]];
+    for topic in [Topic::DeviceSums, Topic::RateCounts] {
+        rubbish.iter().for_each(|value| kafka.send_to(&kafka.name(topic), 0, None, value));
+    }
+    kafka.send_to(&kafka.name(Topic::DeviceState), 0, Some("stray"), b"rubbish");
+    write_minutes(&kafka, 10..63, 4);
+    let mut run = start_run(&sandbox);
+    kafka.wait_for(&mut run, NOON + 63 * 60);
+    run.stop();
+    assert_eq!(kafka.outputs().totals().into_values().collect::<Vec<_>>(), [6_000; EXPORTERS as usize]);
+    assert_eq!(
+        (kafka.counters()["undecodable_messages"], kafka.messages(Topic::DeadLetters).len()),
+        (12, 12)
+    );
+
+    let real = kafka.messages(Topic::RateCounts).swap_remove(0);
+    let newer = [&[9], &rdkafka::Message::payload(&real).unwrap()[1..]].concat();
+    kafka.send_to(&kafka.name(Topic::RateCounts), 0, None, &newer);
+    kafka.flush();
+    sandbox.refuses("run", &["a newer release", "format version 9", "Upgrade this worker"]);
+}
+
+#[test]
+fn a_removed_stream_leaves_the_dashboard() {
+    let Some((mut sandbox, kafka)) = after_ten_minutes() else { return };
+    let mut serve = sandbox.start("serve --listen 127.0.0.1:0");
+    serve.wait_for("the dashboard is at", 1);
+    let listed =
+        |serve: &crate::harness::Process| serve.get("/api/v1/streams").1.matches("\"stream\"").count();
+    wait_until("both streams are listed", || listed(&serve) == 2);
+    sandbox.environment("FLOWSEER_CONFIG", "flowseer.toml");
+    for (streams, left) in [("all = 'incoming'", 1), ("", 0)] {
+        sandbox.write(
+            "flowseer.toml",
+            format!("kafka.settings_revision = {}\n[rates.streams]\n{streams}", 2 - left),
+        );
+        let run = start_run(&sandbox);
+        write_minutes(&kafka, 11 - left as i64..12 - left as i64, 4);
+        wait_until("a stream has gone", || listed(&serve) == left);
+        run.stop();
+    }
+    assert!(serve.get("/api/v1/streams/web").1.contains("\"unknown\""));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! Sums add up, so no window is kept here. Each sum is tagged with the close that it belongs to, judged
 //! by this partition alone, which is why neither batching nor the order of partitions can matter.
 
+mod clock_steps;
 mod columns;
 mod intake;
 mod keys;
@@ -23,6 +24,7 @@ use flowseer_schemas::stored::{self, Changes, State};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::clock_steps::PendingJump;
 use self::columns::Columns;
 use self::intake::Intake;
 use self::progress::Progress;
@@ -152,11 +154,17 @@ impl Aggregator {
     /// For the end of the input: stops waiting for templates and sampling rates.
     pub fn finish(&mut self, partition: u32) -> Result<()> {
         let (source, mut more) = (self.partitions.entry(partition).or_default(), true);
+        source.progress.follow_pending_jump();
         while let Some(now) = source.progress.passed.filter(|_| more) {
             more = source.decoder.finish(&mut source.decoded);
             self.stages.take_decoded(source, now)?;
         }
         Ok(())
+    }
+
+    /// For a partition that has gone quiet after a jump in receive time: believes the jump.
+    pub fn follow_pending_jump(&mut self, partition: u32) {
+        self.partitions.entry(partition).or_default().progress.follow_pending_jump();
     }
 
     /// Messages before the partition's next one were deleted unread.
@@ -179,7 +187,7 @@ impl Aggregator {
     /// Call this right after [`Self::drain`], and store both together.
     pub fn save(&mut self, partition: u32, changes: &mut Changes) -> Result<()> {
         let source = self.partitions.entry(partition).or_default();
-        changes.put(format!("{partition}/progress"), &source.progress)?;
+        source.progress.save(&format!("{partition}/"), changes)?;
         changes.put(format!("{partition}/layout"), &source.layout)?;
         source.decoder.save(&format!("{partition}/"), changes)?;
         source.totals.save(&format!("{partition}/total/"), changes)
@@ -215,7 +223,7 @@ impl Partition {
         Ok(Self {
             decoder: Decoder::restore(state, &format!("{partition}/"))?,
             totals: Totals::restore(state, &format!("{partition}/total/"))?,
-            progress: stored::get(state, &format!("{partition}/progress"))?,
+            progress: Progress::restore(state, &format!("{partition}/"))?,
             layout: stored::get(state, &format!("{partition}/layout"))?,
             ..Self::default()
         })

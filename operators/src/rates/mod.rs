@@ -110,6 +110,11 @@ impl RateForecaster {
         Ok(output)
     }
 
+    /// Streams that the state has and the settings do not, until the next save.
+    pub fn removed_streams(&self) -> &[Arc<str>] {
+        &self.retired
+    }
+
     /// The end of the last second that was observed.
     pub fn origin(&self) -> Option<Second> {
         self.series.values().map(Series::end).max()

@@ -1,12 +1,12 @@
 //! The folder of results. They are written aside and moved in at the end, so a failed run replaces nothing.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::tables::Table;
+use fs_err::File;
 use tempfile::TempDir;
 use tracing::warn;
 
@@ -71,14 +71,14 @@ impl Folder {
 
     pub fn finish(mut self, summary: &Summary) -> Result<()> {
         self.rejected.flush()?;
-        std::fs::write(self.staging.path().join(SCORES), serde_json::to_string_pretty(summary)? + "\n")?;
-        std::fs::write(self.staging.path().join(REPORT), super::report::page(summary)?)?;
+        fs_err::write(self.staging.path().join(SCORES), serde_json::to_string_pretty(summary)? + "\n")?;
+        fs_err::write(self.staging.path().join(REPORT), super::report::page(summary)?)?;
         for name in file_names() {
             let (new, old) = (self.staging.path().join(name), self.path.join(name));
             if new.exists() {
-                std::fs::rename(new, old)?;
+                fs_err::rename(new, old)?;
             } else if old.exists() {
-                std::fs::remove_file(old)?;
+                fs_err::remove_file(old)?;
             }
         }
         if let Some(first) = self.first_rejected {

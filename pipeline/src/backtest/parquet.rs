@@ -1,6 +1,5 @@
 //! Messages as the columns of a backtest's Parquet files, in the order of their schemas.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -14,6 +13,7 @@ use flowseer_schemas::messages::{
     Anomaly, AnomalyKind, DeviceForecast, Gap, Rate, RateForecast, Threshold, Volume,
 };
 use flowseer_schemas::tables::Table;
+use fs_err::File;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};

@@ -60,7 +60,8 @@ pub struct RateResults {
 impl RateLane {
     pub fn new(plan: &Plan, models: &Models, folder: Option<&Path>) -> Result<Self> {
         let settings = &plan.settings.rates;
-        let mut forecaster = RateForecaster::new(settings, models.rates(&models.read(folder, Task::Rates)?)?);
+        let mut forecaster =
+            RateForecaster::new(settings, models.rates(&models.read(folder, Task::Rates)?, &plan.settings)?);
         let needed = forecaster.limit_to(plan.stretch.clone());
         Ok(Self {
             needs: needed.start..needed.end + (settings.grace + settings.max_quiet).as_secs() as i64,

@@ -4,10 +4,10 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::Findings;
 use crate::config::Config;
-use crate::kafka::Cluster;
 use crate::kafka::rights::Right;
 use crate::kafka::state::StateTopic;
 use crate::kafka::worker::{StoredSettings, Wiring};
+use crate::kafka::{Cluster, continuity};
 
 pub fn check(cluster: &Cluster, config: &Config, wiring: Wiring, findings: &mut Findings) {
     let topics =
@@ -19,14 +19,17 @@ pub fn check(cluster: &Cluster, config: &Config, wiring: Wiring, findings: &mut 
     findings.tell(&format!("rights of {}", wiring.name), rights(cluster, &wiring));
     let state = config.kafka.topic(wiring.state);
     if cluster.partitions(&state).is_ok() {
-        let fits = StateTopic::load(cluster, wiring.name, state.clone(), StoredSettings::is_entry).and_then(
-            |(_, stored)| {
-                let settings = StoredSettings::new(&config.settings(), config.kafka.settings_revision);
-                settings.reconcile(&stored, &[]).map_err(|error| anyhow!("{state} {error}"))
-            },
-        );
-        findings.tell(&format!("state of {}", wiring.name), fits.map(|_| "it fits the settings".to_owned()));
+        findings.tell(&format!("state of {}", wiring.name), fit_of_state(cluster, config, &wiring, state));
     }
+}
+
+fn fit_of_state(cluster: &Cluster, config: &Config, wiring: &Wiring, topic: String) -> Result<String> {
+    let wanted = |key: &str| StoredSettings::is_entry(key) || continuity::is_entry(key);
+    let (store, state) = StateTopic::load(cluster, wiring.name, topic.clone(), wanted)?;
+    let settings = StoredSettings::new(&config.settings(), config.kafka.settings_revision);
+    settings.reconcile(&state, &[]).map_err(|error| anyhow!("{topic} {error}"))?;
+    cluster.verify_input(wiring.name, &config.kafka.topic(wiring.input), (&store, &state))?;
+    Ok("it fits the settings and the input topic".to_owned())
 }
 
 fn rights(cluster: &Cluster, wiring: &Wiring) -> Result<String> {

@@ -5,7 +5,7 @@ mod sample;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flowseer_operators::aggregate::{Aggregator, Lanes};
 use flowseer_operators::inference::Model;
 use flowseer_operators::settings::Settings;
@@ -13,8 +13,8 @@ use flowseer_schemas::contract::Task;
 
 use crate::config::Config;
 use crate::kafka::Cluster;
-use crate::live::{self, RoleName};
-use crate::models::Models;
+use crate::live::{self, RoleName, aggregate, deployment};
+use crate::models::{Files, Models};
 
 /// Prints each as it is found, since some take a while.
 #[derive(Default)]
@@ -43,20 +43,32 @@ pub fn run(args: &live::Args, config: &Config) -> ExitCode {
     let planned = Aggregator::new(&settings, Lanes::BOTH).map_err(anyhow::Error::from);
     findings
         .tell("settings", planned.map(|_| format!("valid, with {} streams", settings.rates.streams.len())));
+    let reached =
+        Cluster::connect(&config.kafka).and_then(|cluster| cluster.check_coordinators().map(|()| cluster));
     let lanes = [(RoleName::Devices, Task::Devices), (RoleName::Rates, Task::Rates)];
     let tasks =
         Vec::from_iter(lanes.into_iter().filter(|(role, _)| args.role.contains(role)).map(|(_, task)| task));
     match (!tasks.is_empty()).then(|| Models::open(&config.inference)) {
         Some(Ok(models)) => tasks.into_iter().for_each(|task| {
-            findings.tell(&format!("models of {}", task.name()), try_models(&models, &settings, task));
+            check_models(&models, &settings, task, reached.as_ref().ok(), &mut findings);
         }),
         Some(Err(error)) => findings.tell("models", Err(error)),
         None => {}
     }
-    match Cluster::connect(&config.kafka) {
+    match reached {
         Ok(cluster) => {
             findings.tell("broker", Ok(format!("{} answers", config.kafka.brokers)));
-            args.role.iter().for_each(|role| cluster::check(&cluster, config, role.wiring(), &mut findings));
+            // A worker finds out by itself that its input is Akvorado's, and then reads what the relay writes.
+            let format = (args.role.contains(&RoleName::Aggregate)).then(|| {
+                cluster.check_format(aggregate::WIRING.name, settings.flows.format, None).ok().flatten()
+            });
+            for role in &args.role {
+                let wiring = match role {
+                    RoleName::Aggregate => aggregate::wiring(format.flatten()),
+                    lane => lane.wiring(),
+                };
+                cluster::check(&cluster, config, wiring, &mut findings);
+            }
             if args.role.contains(&RoleName::Aggregate) {
                 sample::check(&cluster, config, &mut findings);
             }
@@ -71,11 +83,37 @@ pub fn run(args: &live::Args, config: &Config) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn try_models(models: &Models, settings: &Settings, task: Task) -> Result<String> {
-    let files = models.read(None, task)?;
+fn check_models(
+    models: &Models,
+    settings: &Settings,
+    task: Task,
+    cluster: Option<&Cluster>,
+    findings: &mut Findings,
+) {
+    let subject = format!("models of {}", task.name());
+    let configured = models.read(None, task).and_then(|files| try_models(models, &files, settings, task));
+    match cluster.map(|cluster| deployment::latest(cluster, task)) {
+        Some(Ok(deployed)) if !deployed.0.is_empty() => {
+            let tried = try_models(models, &deployed, settings, task);
+            findings.tell(
+                &subject,
+                tried.map(|names| format!("deployed: {names}")).context("the deployed models"),
+            );
+            // A worker needs the configured ones too, to start and to fall back on.
+            configured.err().into_iter().for_each(|error| findings.tell(&subject, Err(error)));
+        }
+        Some(Err(error)) => {
+            findings.tell(&subject, configured);
+            findings.note(&subject, format!("cannot see whether others are deployed: {error:#}"));
+        }
+        _ => findings.tell(&subject, configured),
+    }
+}
+
+fn try_models(models: &Models, files: &Files, settings: &Settings, task: Task) -> Result<String> {
     let describe = |model: &Model| format!("{} on provider {}", model.name, model.processor.name());
     Ok(match task {
-        Task::Devices => describe(&models.devices(&files, settings)?),
-        Task::Rates => Vec::from_iter(models.rates(&files)?.all().iter().map(describe)).join(", "),
+        Task::Devices => describe(&models.devices(files, settings)?),
+        Task::Rates => Vec::from_iter(models.rates(files, settings)?.all().iter().map(describe)).join(", "),
     })
 }

@@ -52,6 +52,11 @@ impl Buffer {
         self.last_loss.fetch_max(time.0, SeqCst);
     }
 
+    /// Receive time has stepped to `time`, so earlier losses mean nothing on the new clock.
+    pub fn begin_anew(&self, time: Millis) {
+        self.last_loss.store(time.0, SeqCst);
+    }
+
     pub fn queued(&self) -> i32 {
         self.writer.sender.producer.in_flight_count()
     }

@@ -1,10 +1,12 @@
 //! `flowseer collect`: UDP datagrams into the flows topic, with heartbeats that vouch for the time it listened.
 
 mod buffer;
+mod receive_clock;
 mod socket;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -12,14 +14,14 @@ use flowseer_decoding::datagram::Datagram;
 use flowseer_operators::device::{Networks, addresses_or_networks};
 use flowseer_operators::settings::within;
 use flowseer_operators::tally::Counter;
-use flowseer_schemas::{Hour, Millis, Second};
+use flowseer_schemas::{Millis, Second};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use self::buffer::Buffer;
+use self::receive_clock::ReceiveClock;
 use self::socket::{Buffers, Socket, WANTED_BUFFER_BYTES};
-use crate::clock;
 use crate::config::Config;
 use crate::kafka::Cluster;
 use crate::kafka::flows::{FlowsWriter, METADATA_INTERVAL};
@@ -34,6 +36,8 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(20);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(20);
 /// Kernel drops are a gap if the collector stood still for this long. Otherwise they are only counted.
 const STALL_MILLIS: i64 = Second::MILLIS;
+/// Standing still for this long is a gap even without drops, since those seconds would be published as silent.
+const LONG_STALL_MILLIS: i64 = 5 * Second::MILLIS;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -87,6 +91,7 @@ struct Collector<'a> {
     allowed: Networks,
     receivers: Vec<Receiver>,
     buffer: Buffer,
+    clock: Mutex<ReceiveClock>,
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
@@ -97,8 +102,14 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         bind(if args.listen.is_empty() { &settings.listen } else { &args.listen }, settings.sockets)?;
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").context("cannot read the host's name")?;
     let name = format!("{}-{}", host.trim(), std::process::id());
-    let collector =
-        &Collector { service: &service, name, allowed: Networks::new(&settings.allowed), receivers, buffer };
+    let collector = &Collector {
+        service: &service,
+        name,
+        allowed: Networks::new(&settings.allowed),
+        receivers,
+        buffer,
+        clock: Mutex::new(ReceiveClock::start()),
+    };
 
     let mut tasks: Vec<Task<'_>> =
         vec![Box::new(|| collector.beat()), Box::new(|| collector.follow_partitions())];
@@ -142,12 +153,17 @@ fn bind(addresses: &[SocketAddr], threads: usize) -> Result<Vec<Receiver>> {
 }
 
 impl Collector<'_> {
+    fn clock(&self) -> MutexGuard<'_, ReceiveClock> {
+        self.clock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn receive(&self, receiver: &Receiver) -> Result<()> {
         let (mut buffers, mut refused_before, mut stop_by) = (Buffers::default(), false, None);
         loop {
             let (mut observed, mut outcome) = (Observed::default(), Ok(()));
             let ready = socket::ready(&receiver.sockets, POLL_TIMEOUT)?;
-            let received = clock::now();
+            let received = self.clock().now();
+            let is_in_doubt = self.clock().is_in_doubt();
             for socket in ready {
                 socket.receive(&mut buffers, |sender, payload| {
                     let datagram = Datagram { exporter: sender.into(), received, payload };
@@ -158,6 +174,9 @@ impl Collector<'_> {
                             warn!("{sender} is not in `collect.allowed`");
                         }
                         return;
+                    }
+                    if is_in_doubt {
+                        self.clock().witness(payload, received);
                     }
                     match self.buffer.datagram(datagram) {
                         Ok(had_room) => observed.tally.add(Counter::BufferDrops, (!had_room).into()),
@@ -179,7 +198,7 @@ impl Collector<'_> {
     }
 
     fn beat(&self) -> Result<()> {
-        let (mut vouched, mut kernel_drops) = (clock::now(), 0_u32);
+        let (mut vouched, mut kernel_drops) = (self.clock().now(), 0_u32);
         while !self.service.shutdown.requested() {
             self.service.shutdown.sleep(HEARTBEAT_INTERVAL);
             let handed_over =
@@ -193,10 +212,18 @@ impl Collector<'_> {
             observed.tally.add(Counter::KernelDrops, dropped.into());
             self.service.record(&observed);
 
-            let now = clock::now();
-            if now - vouched > if dropped > 0 { STALL_MILLIS } else { Hour::MILLIS } {
+            let mut clock = self.clock();
+            let (now, has_stepped) = (clock.now(), clock.take_step());
+            drop(clock);
+            if has_stepped {
+                self.buffer.begin_anew(now);
+                vouched = now;
+            } else if now - vouched > if dropped > 0 { STALL_MILLIS } else { LONG_STALL_MILLIS } {
                 self.buffer.note_loss(now);
+                vouched = now;
             }
+            // Just after a step back, the receivers still show the old time.
+            let to = to.min(now);
             self.buffer.vouch(&self.name, vouched, to)?;
             vouched = vouched.max(to);
             // It is ready while Kafka is away too, since what is not sent to it is lost.

@@ -55,6 +55,8 @@ pub struct FlowsWriter {
     partitions: AtomicU32,
     /// When they were last counted, unless the caller sees to that.
     counted: Option<Mutex<Instant>>,
+    /// A collector stamps messages with its receive time, which does not follow every step of the system clock.
+    is_collector: bool,
     pub sender: Sender,
 }
 
@@ -71,6 +73,7 @@ impl FlowsWriter {
             topic,
             partitions: AtomicU32::new(0),
             counted: matches!(mode, Mode::History).then(|| Mutex::new(Instant::now())),
+            is_collector: matches!(mode, Mode::Collector { .. }),
             sender,
         };
         writer.count_partitions(REQUEST_TIMEOUT)?;
@@ -109,7 +112,8 @@ impl FlowsWriter {
     }
 
     pub fn datagram(&self, datagram: Datagram<'_>) -> Result<()> {
-        self.send(datagram_message(Topic::Flows, datagram))
+        let timestamp = self.is_collector.then_some(datagram.received.0);
+        self.send(Outgoing { timestamp, ..datagram_message(Topic::Flows, datagram) })
     }
 
     /// `lines` come from [`json_lines`].
@@ -128,7 +132,8 @@ impl FlowsWriter {
             *counted = Instant::now();
         }
         let messages = heartbeat_messages(Topic::Flows, self.partitions.load(Ordering::Relaxed), heartbeat)?;
-        messages.into_iter().try_for_each(|message| self.send(message))
+        let timestamp = self.is_collector.then_some(heartbeat.time().0);
+        messages.into_iter().try_for_each(|message| self.send(Outgoing { timestamp, ..message }))
     }
 
     fn send(&self, message: Outgoing) -> Result<()> {

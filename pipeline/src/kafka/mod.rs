@@ -1,6 +1,10 @@
 //! Kafka clients with the settings that the promises depend on.
 
+mod admin;
+mod compaction;
 mod connect;
+pub mod continuity;
+mod coordinators;
 pub mod failure;
 pub mod flows;
 pub mod history;

@@ -21,11 +21,13 @@ pub struct Outgoing {
     /// None is a tombstone.
     pub value: Option<Vec<u8>>,
     pub headers: Option<OwnedHeaders>,
+    /// In Unix milliseconds. By default it is the system's time.
+    pub timestamp: Option<i64>,
 }
 
 impl Outgoing {
     pub fn new(topic: Topic, key: Option<Vec<u8>>, value: Option<Vec<u8>>) -> Self {
-        Self { topic, partition: None, key, value, headers: None }
+        Self { topic, partition: None, key, value, headers: None, timestamp: None }
     }
 }
 
@@ -106,13 +108,14 @@ impl Sender {
     pub fn send_to(
         &self,
         topic: &str,
-        Outgoing { partition, key, value, headers, .. }: Outgoing,
+        Outgoing { partition, key, value, headers, timestamp, .. }: Outgoing,
     ) -> KafkaResult<()> {
         self.send(Record {
             partition,
             key: key.as_deref(),
             payload: value.as_deref(),
             headers,
+            timestamp,
             ..Record::to(topic)
         })
     }

@@ -1,16 +1,15 @@
 //! Asks the cluster what this client may do, without doing it.
 
-use std::ffi::CString;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rdkafka::Offset;
 use rdkafka::bindings::rd_kafka_AclOperation_t::{RD_KAFKA_ACL_OPERATION_READ, RD_KAFKA_ACL_OPERATION_WRITE};
-use rdkafka::bindings::*;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::Producer;
 
+use super::admin::describe_topic;
 use super::failure::{code, is_unauthorised};
 use super::producer::{Mode, Sender};
 use super::{Closing, Cluster, REQUEST_TIMEOUT, offset_list};
@@ -35,38 +34,14 @@ impl Cluster {
         if self.partitions(topic).is_err_and(|error| is_refusal(&error)) {
             return Ok(Some(Vec::new()));
         }
-        let (client, name) = (self.client(&[]).create::<BaseConsumer>()?, CString::new(topic)?);
-        let (native, mut names, mut count) = (client.client().native_ptr(), [name.as_ptr()], 0);
-        // SAFETY: rdkafka does not wrap this request. All that is made here is destroyed here, and what the event
-        // owns is copied before that. The library answers a request within its time-out, with an error if need be.
-        unsafe {
-            let (queue, topics) =
-                (rd_kafka_queue_new(native), rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), 1));
-            let options =
-                rd_kafka_AdminOptions_new(native, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
-            rd_kafka_error_destroy(rd_kafka_AdminOptions_set_include_authorized_operations(options, 1));
-            rd_kafka_DescribeTopics(native, topics, options, queue);
-            let event = rd_kafka_queue_poll(queue, -1);
-            let mut operations = None;
-            if let Some(result) = rd_kafka_event_DescribeTopics_result(event).as_ref()
-                && let Some(&description) =
-                    rd_kafka_DescribeTopics_result_topics(result, &mut count).as_ref().filter(|_| count == 1)
-                && rd_kafka_TopicDescription_error(description).is_null()
-                && let first = rd_kafka_TopicDescription_authorized_operations(description, &mut count)
-                && !first.is_null()
-            {
-                operations = Some(std::slice::from_raw_parts(first, count).to_vec());
-            }
-            rd_kafka_event_destroy(event);
-            rd_kafka_AdminOptions_destroy(options);
-            rd_kafka_TopicCollection_destroy(topics);
-            rd_kafka_queue_destroy(queue);
-            let known =
-                [(RD_KAFKA_ACL_OPERATION_READ, Right::Read), (RD_KAFKA_ACL_OPERATION_WRITE, Right::Write)];
-            Ok(operations.map(|granted| {
-                known.iter().filter(|(code, _)| granted.contains(code)).map(|&(_, right)| right).collect()
-            }))
-        }
+        let client: BaseConsumer = self.client(&[]).create()?;
+        let granted =
+            describe_topic(client.client(), topic, REQUEST_TIMEOUT).and_then(|topic| topic.operations);
+        let known =
+            [(RD_KAFKA_ACL_OPERATION_READ, Right::Read), (RD_KAFKA_ACL_OPERATION_WRITE, Right::Write)];
+        Ok(granted.map(|granted| {
+            known.iter().filter(|(code, _)| granted.contains(code)).map(|&(_, right)| right).collect()
+        }))
     }
 
     /// Looks at the group's offsets, and does not join it.
@@ -83,7 +58,7 @@ impl Cluster {
         let mut told = std::iter::from_fn(|| consumer.poll(Duration::from_millis(10))?.err());
         advise(
             offsets.map(drop).map_err(|error| told.find(is_refusal).unwrap_or(error)),
-            "cannot see its group",
+            &format!("cannot see its group{}", self.coordinator_hint()),
             format!("grant Read on the group {}.{group}", self.config.prefix),
         )
     }
@@ -95,7 +70,7 @@ impl Cluster {
         let started = sender.producer.init_transactions(REQUEST_TIMEOUT);
         advise(
             started,
-            "cannot start a transactional producer",
+            &format!("cannot start a transactional producer{}", self.coordinator_hint()),
             format!("grant Write on the transactional ids that start with {start}"),
         )
     }

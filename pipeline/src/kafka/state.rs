@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use flowseer_schemas::Millis;
 use flowseer_schemas::stored::{CHUNK_BYTES, Changes, State};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
+use tracing::warn;
 
 use super::producer::{Record, Sender};
 use super::{Cluster, REQUEST_TIMEOUT, Read, timed_out};
@@ -21,6 +23,8 @@ pub struct StateTopic {
     name: String,
     /// How many messages each entry has now, so that those it no longer needs get tombstones.
     chunks: HashMap<String, usize>,
+    /// The newest timestamp of its messages.
+    pub last_written: Millis,
 }
 
 impl StateTopic {
@@ -32,24 +36,30 @@ impl StateTopic {
         wanted: fn(&str) -> bool,
     ) -> Result<(Self, State)> {
         let mut pieces = BTreeMap::<(String, usize), Vec<u8>>::new();
-        read_committed(cluster, group, &name, |message| {
+        let (mut last_written, mut strays) = (Millis(0), 0);
+        read_committed(cluster, group, &name, Offset::Beginning, |message| {
             let key = message.key().and_then(|key| str::from_utf8(key).ok()?.rsplit_once('#'));
-            let key = key.and_then(|(entry, index)| Some((entry.to_owned(), index.parse().ok()?)));
-            let key = key.with_context(|| {
-                format!("{name} holds a message that is not flowseer's, at offset {}", message.offset())
-            })?;
+            let Some(key) = key.and_then(|(entry, index)| Some((entry.to_owned(), index.parse().ok()?)))
+            else {
+                strays += 1;
+                return Ok(());
+            };
+            last_written = last_written.max(Millis(message.timestamp().to_millis().unwrap_or(0)));
             match message.payload().filter(|_| wanted(&key.0)) {
                 Some(piece) => pieces.insert(key, piece.to_vec()),
                 None => pieces.remove(&key),
             };
             Ok(())
         })?;
+        if strays > 0 {
+            warn!("{name} holds {strays} messages that are not flowseer's; they are left where they are");
+        }
         let (mut state, mut chunks) = (State::new(), HashMap::new());
         for ((entry, index), piece) in pieces {
             chunks.insert(entry.clone(), index + 1);
             state.entry(entry).or_default().extend_from_slice(&piece);
         }
-        Ok((Self { name, chunks }, state))
+        Ok((Self { name, chunks, last_written }, state))
     }
 
     pub fn write(&mut self, sender: &Sender, changes: Changes) -> KafkaResult<()> {
@@ -71,19 +81,21 @@ impl StateTopic {
     }
 }
 
-/// Reads all that was written before now. The end of the topic will not do for that: other workers keep moving it,
+/// Reads partition 0 from `start` up to what was written before now. The end of the topic will not do for that: other workers keep moving it,
 /// and a replica that lags shows it too early.
-fn read_committed(
+pub fn read_committed(
     cluster: &Cluster,
     group: &str,
     topic: &str,
+    start: Offset,
     mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
 ) -> Result<()> {
     let (written, reader) = (
         wait_for_open_transactions(cluster, topic)?,
-        cluster.reader(group, topic, [(0, Offset::Beginning)].into_iter())?,
+        cluster.reader(group, topic, [(0, start)].into_iter())?,
     );
-    let (mut position, mut at_end, mut heard, mut answered_at) = (0, false, Instant::now(), None);
+    let (mut position, mut at_end, mut heard, mut answered_at) =
+        (start.to_raw().unwrap_or(0).max(0), false, Instant::now(), None);
     while position < written {
         match reader.next(Duration::from_millis(100))? {
             Some(Read::Message(message)) => {

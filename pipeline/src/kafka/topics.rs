@@ -6,16 +6,17 @@ use anyhow::{Result, bail, ensure};
 use flowseer_schemas::topics::Topic;
 use futures::executor::block_on;
 use rdkafka::ClientContext;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use tracing::{info, warn};
 
+use super::compaction::{TOMBSTONE_RETENTION, is_compacted};
 use super::{Cluster, REQUEST_TIMEOUT};
 
 const MAX_DEFAULT_REPLICAS: usize = 3;
 
-type Admin = AdminClient<DefaultClientContext>;
+pub(super) type Admin = AdminClient<DefaultClientContext>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("Kafka refused to create these topics; have them created:\n{0}")]
@@ -34,7 +35,7 @@ pub fn partition_count(
     }
 }
 
-fn is_state(topic: Topic) -> bool {
+pub(super) fn is_state(topic: Topic) -> bool {
     matches!(topic, Topic::RelayState | Topic::AggregateState | Topic::DeviceState | Topic::RateState)
 }
 
@@ -43,7 +44,7 @@ fn needs_one_partition(topic: Topic) -> bool {
     is_state(topic) || matches!(topic, Topic::DeviceSums | Topic::RateCounts)
 }
 
-fn options() -> AdminOptions {
+pub(super) fn options() -> AdminOptions {
     AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT)).request_timeout(Some(2 * REQUEST_TIMEOUT))
 }
 
@@ -60,6 +61,7 @@ impl Cluster {
     fn prepare(&self, topics: &[Topic], is_trial: bool) -> Result<Vec<String>> {
         let (admin, mut refused, mut missing): (Admin, _, _) =
             (self.client(&[]).create()?, Vec::new(), Vec::new());
+        let mut unfit = Vec::new();
         for &topic in topics {
             let name = self.config.topic(topic);
             let mut found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
@@ -82,8 +84,11 @@ impl Cluster {
                     std::thread::sleep(Duration::from_millis(20));
                     found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
                 }
-            } else if found.is_ok() && is_state(topic) {
-                require_compaction(&admin, &name)?;
+            } else if found.is_ok() && is_compacted(topic) {
+                match self.check_compaction(&admin, topic, is_trial) {
+                    Err(error) if is_trial => unfit.push(format!("{error:#}")),
+                    outcome => outcome?,
+                }
             }
             match found {
                 Ok(partitions @ 2..) if needs_one_partition(topic) => {
@@ -96,6 +101,7 @@ impl Cluster {
             }
         }
         ensure!(refused.is_empty(), CreationRefused(refused.join("\n")));
+        ensure!(unfit.is_empty(), unfit.join("\n"));
         Ok(missing)
     }
 
@@ -107,12 +113,9 @@ impl Cluster {
         let retention = self.config.retention.as_millis().to_string();
         let mut config = match topic {
             // A starting worker reads all that is not compacted yet, and only closed segments are.
-            _ if is_state(topic) || topic == Topic::Counters => vec![
-                ("cleanup.policy", "compact"),
-                ("segment.ms", "600000"),
-                ("segment.bytes", "67108864"),
-                ("delete.retention.ms", "3600000"),
-            ],
+            _ if is_state(topic) || topic == Topic::Counters => {
+                vec![("cleanup.policy", "compact"), ("segment.ms", "600000"), ("segment.bytes", "67108864")]
+            }
             Topic::DeviceForecasts => vec![
                 ("cleanup.policy", "compact"),
                 ("segment.ms", "3600000"),
@@ -120,6 +123,7 @@ impl Cluster {
             ],
             _ => vec![("cleanup.policy", "delete"), ("retention.ms", &*retention)],
         };
+        config.extend(is_compacted(topic).then_some(TOMBSTONE_RETENTION));
         // With one copy in sync, an acknowledged write would not survive that broker.
         config.push(("min.insync.replicas", if replicas >= 3 { "2" } else { "1" }));
         config.push(("unclean.leader.election.enable", "false"));
@@ -151,19 +155,4 @@ impl Cluster {
         }
         Ok(Ok(()))
     }
-}
-
-/// Retention would silently delete the entries that rarely change.
-fn require_compaction(admin: &Admin, name: &str) -> Result<()> {
-    let described = block_on(admin.describe_configs([&ResourceSpecifier::Topic(name)], &options()))?.pop();
-    match described.and_then(|found| found.ok()?.get("cleanup.policy")?.value.clone()) {
-        Some(policy) => ensure!(
-            policy == "compact",
-            "the topic {name} has cleanup.policy={policy}, which would delete state; set it to compact"
-        ),
-        None => warn!(
-            "cannot check that {name} has cleanup.policy=compact, which takes the right DescribeConfigs"
-        ),
-    }
-    Ok(())
 }

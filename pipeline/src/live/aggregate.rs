@@ -16,6 +16,7 @@ use rdkafka::message::BorrowedMessage;
 use serde::Serialize;
 
 use super::dead_letters::DeadLetters;
+use super::lane::SUMS_KEY;
 use super::pace::{Pace, Standing};
 use crate::kafka::incoming::FlowsReader;
 use crate::kafka::producer::Outgoing;
@@ -38,11 +39,16 @@ pub const WIRING: Wiring = Wiring {
     shares_input: true,
 };
 
+/// Akvorado's messages are read as the relay has put them in order.
+pub fn wiring(format: Option<Format>) -> Wiring {
+    Wiring { input: if format == Some(Format::Akvorado) { Topic::Relayed } else { Topic::Flows }, ..WIRING }
+}
+
 struct Watch {
     /// When the partition counts as quiet, unless a message comes first.
     quiet_at: Instant,
     reported: Option<Second>,
-    idle: bool,
+    idle_since: Option<Instant>,
 }
 
 pub struct AggregateRole {
@@ -61,11 +67,7 @@ impl AggregateRole {
         Ok(Self {
             stamp,
             aggregator: Aggregator::new(settings, Lanes::BOTH)?,
-            input: if settings.flows.format == Some(Format::Akvorado) {
-                Topic::Relayed
-            } else {
-                Topic::Flows
-            },
+            input: wiring(settings.flows.format).input,
             reader: FlowsReader::new(&settings.flows)?,
             idle_after,
             partitions: BTreeMap::new(),
@@ -76,7 +78,9 @@ impl AggregateRole {
 
     fn standing(&self, partition: u32) -> Standing {
         match self.aggregator.passed(partition) {
-            _ if self.partitions.get(&partition).is_some_and(|watch| watch.idle) => Standing::Idle,
+            _ if self.partitions.get(&partition).is_some_and(|watch| watch.idle_since.is_some()) => {
+                Standing::Idle
+            }
             passed => passed.map_or(Standing::Unknown, Standing::At),
         }
     }
@@ -88,7 +92,7 @@ impl Role for AggregateRole {
     }
 
     fn restore(&mut self, state: &State, owned: &[u32], partitions: u32) -> Result<()> {
-        let watch = || Watch { quiet_at: Instant::now() + self.idle_after, reported: None, idle: false };
+        let watch = || Watch { quiet_at: Instant::now() + self.idle_after, reported: None, idle_since: None };
         self.pace = Pace::default();
         self.partitions = owned.iter().map(|&partition| (partition, watch())).collect();
         Ok(self.aggregator.restore(state, owned, partitions)?)
@@ -119,7 +123,7 @@ impl Role for AggregateRole {
         if let Some(watch) =
             self.partitions.get_mut(&partition).filter(|_| self.aggregator.passed(partition) != before)
         {
-            (watch.quiet_at, watch.idle) = (Instant::now() + self.idle_after, false);
+            (watch.quiet_at, watch.idle_since) = (Instant::now() + self.idle_after, None);
         }
         Ok(())
     }
@@ -127,13 +131,18 @@ impl Role for AggregateRole {
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
         let partitions = input.partition_count(self.input)?;
         for (&partition, watch) in &mut self.partitions {
+            // This waits longer than the idle rule, since a collector with a good clock may only be between flushes.
+            if watch.idle_since.is_some_and(|since| since.elapsed() > self.idle_after) {
+                self.aggregator.follow_pending_jump(partition);
+            }
             let Gathered { sums, counts, mut report, tally, exporters, abandoned } =
                 self.aggregator.drain(partition, partitions)?;
             outbox.observed.merge(&Observed { tally, exporters });
             abandoned.into_iter().for_each(|set| outbox.set_aside(self.dead_letters.of_held_data(set)));
             if Instant::now() > watch.quiet_at {
                 report.idle = input.is_read_to_end(partition);
-                (watch.quiet_at, watch.idle) = (Instant::now() + IDLE_REPORT_INTERVAL, report.idle);
+                watch.quiet_at = Instant::now() + IDLE_REPORT_INTERVAL;
+                watch.idle_since = report.idle.then(|| watch.idle_since.unwrap_or_else(Instant::now));
             }
             let moved = std::mem::replace(&mut watch.reported, report.passed) != report.passed;
             if let Some(passed) = report.passed.filter(|_| moved) {
@@ -181,7 +190,7 @@ fn send<Row: Serialize>(
 ) -> Result<()> {
     let mut emit = |rows, report| {
         let value = stored::encode(&(stamp, Partial { rows, report }));
-        value.map(|value| outbox.messages.push(Outgoing::new(topic, None, Some(value))))
+        value.map(|value| outbox.messages.push(Outgoing::new(topic, Some(SUMS_KEY.to_vec()), Some(value))))
     };
     let (mut gathered, mut size) = (Vec::new(), 0);
     for (values, row) in rows {

@@ -6,22 +6,26 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::stored::{self, CHUNK_BYTES, Changes, State};
-use rdkafka::Message;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use crate::kafka::failure::StartOver;
 use crate::kafka::producer::Outgoing;
+use crate::kafka::rights::Right;
+use crate::kafka::state::{StateTopic, read_committed};
 use crate::kafka::worker::{Outbox, Wiring};
+use crate::kafka::{Cluster, continuity};
 use crate::models::{Files, MAX_BYTES, Models};
 
 const MESSAGE_KEY: &[u8] = b"models";
-pub const IN_FORCE: &str = "models/in-force";
+const IN_FORCE: &str = "models/in-force";
 const ARRIVING: &str = "models/arriving";
 
 #[derive(Serialize, Deserialize)]
@@ -49,15 +53,59 @@ pub fn messages(task: Task, files: &Files) -> Result<Vec<Outgoing>> {
     (0..whole.len()).step_by(CHUNK_BYTES).map(piece).collect()
 }
 
-/// No files if none are deployed.
-pub fn in_force(state: &State) -> Result<Files> {
-    Ok(stored::get(state, IN_FORCE)?)
+/// The models of the last deployment, whether or not the lane has read it yet. No files if none are deployed.
+pub fn latest(cluster: &Cluster, task: Task) -> Result<Files> {
+    let Wiring { name, input, state, .. } = lane(task);
+    let [input, state] = [input, state].map(|topic| cluster.config.topic(topic));
+    let exists = |topic| match cluster.partitions(topic) {
+        Err(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition)) => Ok(false),
+        found => found.map(|_| true).with_context(|| format!("cannot read {topic}")),
+    };
+    let wanted = |entry: &str| entry == IN_FORCE || entry == ARRIVING || continuity::is_entry(entry);
+    let stored =
+        exists(&state)?.then(|| StateTopic::load(cluster, name, state.clone(), wanted)).transpose()?;
+    let stored = stored.map(|(_, stored)| stored).unwrap_or_default();
+    let mut files = stored::get(&stored, IN_FORCE)?;
+    let mut arriving: Arriving = stored::get(&stored, ARRIVING)?;
+    let mut take_whole = |arriving: &mut Arriving| {
+        if let Some(Ok(whole)) = arriving.is_whole.then(|| stored::decode(&std::mem::take(arriving).bytes)) {
+            files = whole;
+        }
+    };
+    take_whole(&mut arriving);
+    // `train --deployed` is documented to need only the state.
+    if exists(&input).unwrap_or(false)
+        && cluster.rights_on(&input)?.is_none_or(|rights| rights.contains(&Right::Read))
+    {
+        let unread = continuity::stored_offset(&stored, &input, 0)?.map_or(Offset::Beginning, Offset::Offset);
+        read_committed(cluster, name, &input, unread, |message| {
+            if message.key() == Some(MESSAGE_KEY)
+                && arriving.add(message.payload().unwrap_or_default()).is_ok()
+            {
+                take_whole(&mut arriving);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(files)
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Arriving {
     bytes: Vec<u8>,
     is_whole: bool,
+}
+
+impl Arriving {
+    fn add(&mut self, payload: &[u8]) -> Result<()> {
+        let Piece { offset, is_last, bytes } = stored::decode(payload)?;
+        ensure!(offset == 0 || offset == self.bytes.len(), "a piece of them is missing");
+        ensure!(offset <= MAX_BYTES, "they take more than {MAX_BYTES} bytes");
+        self.bytes.truncate(offset);
+        self.bytes.extend(bytes);
+        self.is_whole = is_last;
+        Ok(())
+    }
 }
 
 /// Loads the files and puts them to work, or else changes nothing.
@@ -114,7 +162,7 @@ impl Deployment {
     }
 
     pub fn restore(&mut self, state: &State, install: Install<'_>) -> Result<()> {
-        let stored = in_force(state)?;
+        let stored = stored::get(state, IN_FORCE)?;
         (self.arriving, self.arriving_changed) = (stored::get(state, ARRIVING)?, false);
         // Models that only fail to load stay stored, since the cause may be this worker's settings or its GPU.
         (self.in_force_changed, self.uncounted_refusals) = (self.condemned.as_ref() == Some(&stored), 0);
@@ -131,21 +179,11 @@ impl Deployment {
             return false;
         }
         self.arriving_changed = true;
-        if let Err(error) = self.assemble(message.payload().unwrap_or_default()) {
+        if let Err(error) = self.arriving.add(message.payload().unwrap_or_default()) {
             self.arriving = Arriving::default();
             self.refuse("old", &error);
         }
         true
-    }
-
-    fn assemble(&mut self, payload: &[u8]) -> Result<()> {
-        let Piece { offset, is_last, bytes } = stored::decode(payload)?;
-        ensure!(offset == 0 || offset == self.arriving.bytes.len(), "a piece of them is missing");
-        ensure!(offset <= MAX_BYTES, "they take more than {MAX_BYTES} bytes");
-        self.arriving.bytes.truncate(offset);
-        self.arriving.bytes.extend(bytes);
-        self.arriving.is_whole = is_last;
-        Ok(())
     }
 
     pub fn is_waiting(&self) -> bool {

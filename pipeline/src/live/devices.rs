@@ -13,7 +13,7 @@ use flowseer_schemas::topics::Topic;
 use rdkafka::message::BorrowedMessage;
 
 use super::deployment::Deployment;
-use super::lane::{MESSAGES_PER_TRANSACTION, partial};
+use super::lane::{MESSAGES_PER_TRANSACTION, SumsReader};
 use crate::kafka::worker::{Input, Outbox, Role, StoredSettings, Wiring, Work};
 use crate::models::{Files, Models};
 use crate::service::metrics::METRICS;
@@ -29,7 +29,7 @@ pub const WIRING: Wiring = Wiring {
 
 pub struct DeviceRole {
     settings: Settings,
-    stored: StoredSettings,
+    sums: SumsReader,
     windows: HourWindows,
     forecaster: DeviceForecaster,
     deployment: Deployment,
@@ -56,7 +56,7 @@ impl DeviceRole {
         let forecaster = DeviceForecaster::new(settings, models.devices(deployment.configured(), settings)?)?;
         Ok(Self {
             settings: settings.clone(),
-            stored,
+            sums: SumsReader::new(stored),
             windows: HourWindows::new(settings),
             forecaster,
             deployment,
@@ -86,9 +86,11 @@ impl Role for DeviceRole {
         self.windows.lose();
     }
 
-    fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
-        if !self.deployment.accept(message) {
-            self.windows.accept(partial(message, &self.stored)?, &self.forecaster);
+    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
+        if !self.deployment.accept(message)
+            && let Some(partial) = self.sums.read(message, outbox)?
+        {
+            self.windows.accept(partial, &self.forecaster);
         }
         Ok(())
     }

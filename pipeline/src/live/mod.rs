@@ -63,6 +63,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     aggregates.then(|| AggregateRole::new(&settings, stored.stamp(), config.kafka.idle_after)).transpose()?;
 
     let cluster = Cluster::connect(&config.kafka)?;
+    patiently(&service, || cluster.check_coordinators())?;
     if aggregates {
         roles.extend(patiently(&service, || aggregation(&cluster, settings.clone(), &stored, &service))?);
     }
@@ -114,7 +115,7 @@ fn aggregation(
     }
     if settings.flows.format == Some(Format::Akvorado) {
         ensure!(kafka.flows_topic.is_some(), "Akvorado's topic has to be named in `kafka.flows_topic`");
-        roles.push(Box::new(RelayRole::new(settings.flows.max_clock_skew, kafka.idle_after)));
+        roles.push(Box::new(RelayRole::new(&settings.flows, kafka.idle_after)));
     }
     roles.push(Box::new(AggregateRole::new(&settings, stored.stamp(), kafka.idle_after)?));
     Ok(roles)

@@ -12,7 +12,7 @@ use flowseer_schemas::topics::Topic;
 use rdkafka::message::BorrowedMessage;
 
 use super::deployment::Deployment;
-use super::lane::{MESSAGES_PER_TRANSACTION, partial};
+use super::lane::{MESSAGES_PER_TRANSACTION, SumsReader};
 use crate::kafka::worker::{Input, Outbox, Role, StoredSettings, Wiring, Work};
 use crate::models::{Files, Models, announce};
 use crate::service::metrics::METRICS;
@@ -27,16 +27,20 @@ pub const WIRING: Wiring = Wiring {
 };
 
 pub struct RateRole {
-    stored: StoredSettings,
+    settings: Settings,
+    sums: SumsReader,
     windows: SecondWindows,
     forecaster: RateForecaster,
     deployment: Deployment,
     outcomes: RateOutcomes,
 }
 
-fn rate_installer(forecaster: &mut RateForecaster) -> impl FnMut(&Models, &Files) -> Result<()> + '_ {
+fn rate_installer<'a>(
+    forecaster: &'a mut RateForecaster,
+    settings: &'a Settings,
+) -> impl FnMut(&Models, &Files) -> Result<()> + 'a {
     |models, files| {
-        let replaced = forecaster.replace_models(models.rates(files)?);
+        let replaced = forecaster.replace_models(models.rates(files, settings)?);
         if replaced.is_err() {
             // Loading has announced the others.
             announce(Task::Rates, forecaster.models());
@@ -48,9 +52,11 @@ fn rate_installer(forecaster: &mut RateForecaster) -> impl FnMut(&Models, &Files
 impl RateRole {
     pub fn new(settings: &Settings, stored: StoredSettings, models: Arc<Models>) -> Result<Self> {
         let deployment = Deployment::new(Task::Rates, models.clone())?;
-        let forecaster = RateForecaster::new(&settings.rates, models.rates(deployment.configured())?);
+        let forecaster =
+            RateForecaster::new(&settings.rates, models.rates(deployment.configured(), settings)?);
         Ok(Self {
-            stored,
+            settings: settings.clone(),
+            sums: SumsReader::new(stored),
             windows: SecondWindows::new(&settings.rates),
             forecaster,
             deployment,
@@ -68,7 +74,7 @@ impl Role for RateRole {
         self.windows.restore(state)?;
         // The models go first, since they decide how many of the stored counts are kept.
         self.forecaster.restore(&State::new())?;
-        self.deployment.restore(state, &mut rate_installer(&mut self.forecaster))?;
+        self.deployment.restore(state, &mut rate_installer(&mut self.forecaster, &self.settings))?;
         self.forecaster.restore(state).map_err(|error| self.deployment.blame(error))?;
         self.outcomes = RateOutcomes::default();
         self.forecaster
@@ -82,9 +88,11 @@ impl Role for RateRole {
         self.windows.lose();
     }
 
-    fn accept(&mut self, message: &BorrowedMessage<'_>, _: &mut Outbox) -> Result<()> {
-        if !self.deployment.accept(message) {
-            self.windows.accept(partial(message, &self.stored)?);
+    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
+        if !self.deployment.accept(message)
+            && let Some(partial) = self.sums.read(message, outbox)?
+        {
+            self.windows.accept(partial);
         }
         Ok(())
     }
@@ -94,9 +102,15 @@ impl Role for RateRole {
     }
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
+        // Readers see that a stream is gone when the others go on without it. With no other, they have to be told.
+        if self.settings.rates.streams.is_empty() {
+            let removed = self.forecaster.removed_streams().to_vec();
+            outbox.withdraw(Topic::Rates, removed.clone());
+            outbox.withdraw(Topic::RateForecasts, removed);
+        }
         while outbox.count() < MESSAGES_PER_TRANSACTION {
             let Some(rates) = self.windows.close_next(&mut outbox.observed.tally) else {
-                self.deployment.take_over(outbox, &mut rate_installer(&mut self.forecaster));
+                self.deployment.take_over(outbox, &mut rate_installer(&mut self.forecaster, &self.settings));
                 return Ok(Work::Done);
             };
             let output = self.forecaster.observe(rates).map_err(|error| self.deployment.blame(error))?;

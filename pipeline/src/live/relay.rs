@@ -12,6 +12,8 @@ use flowseer_decoding::Address;
 use flowseer_decoding::datagram::{Datagram, is_flow_export, sending_order};
 use flowseer_decoding::message::akvorado::RawFlow;
 use flowseer_decoding::message::{Format, Look};
+use flowseer_operators::aggregate::PendingJump;
+use flowseer_operators::settings::FlowSettings;
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
@@ -59,8 +61,29 @@ struct Source {
     waiting: VecDeque<Waiting>,
     bytes: usize,
     reached: Option<Second>,
+    /// Later than `reached` while a jump is pending.
+    newest: Option<Second>,
+    jump: PendingJump,
     heard: Instant,
     paused: bool,
+}
+
+impl Source {
+    /// Messages after a jump wait in their own slots. If the jump turns out to be one inlet's wrong clock, they go
+    /// out in the present slot, and move nothing on.
+    fn hear(&mut self, received: Millis, timeout_millis: i64) {
+        let second = Some(received.second());
+        self.heard = Instant::now();
+        self.newest = self.newest.max(second);
+        if self.jump.believes(received, self.reached.map(Second::start), timeout_millis)
+            && second >= self.reached
+        {
+            self.reached = second;
+            self.newest = second;
+            let ahead = self.waiting.iter_mut().rev().take_while(|waiting| waiting.slot > second);
+            ahead.for_each(|waiting| waiting.slot = second);
+        }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -74,6 +97,7 @@ struct Position {
 
 pub struct RelayRole {
     max_skew: Duration,
+    collector_timeout_millis: i64,
     idle_after: Duration,
     sources: BTreeMap<u32, Source>,
     position: Position,
@@ -81,9 +105,10 @@ pub struct RelayRole {
 }
 
 impl RelayRole {
-    pub fn new(max_skew: Duration, idle_after: Duration) -> Self {
+    pub fn new(settings: &FlowSettings, idle_after: Duration) -> Self {
         Self {
-            max_skew,
+            max_skew: settings.max_clock_skew,
+            collector_timeout_millis: settings.collector_timeout.as_millis() as i64,
             idle_after,
             sources: BTreeMap::new(),
             position: Position::default(),
@@ -133,7 +158,15 @@ impl Role for RelayRole {
             let reached = self.position.slots.get(partition).copied().flatten();
             (
                 *partition,
-                Source { waiting: VecDeque::new(), bytes: 0, reached, heard: Instant::now(), paused: false },
+                Source {
+                    waiting: VecDeque::new(),
+                    bytes: 0,
+                    reached,
+                    newest: reached,
+                    jump: PendingJump::default(),
+                    heard: Instant::now(),
+                    paused: false,
+                },
             )
         };
         self.sources = owned.iter().map(source).collect();
@@ -152,11 +185,11 @@ impl Role for RelayRole {
                 let lost = Heartbeat::Lost { from: source.reached.unwrap_or_default().start(), to: received };
                 outbox.messages.extend(heartbeat_messages(Topic::Relayed, 1, &lost)?);
             }
-            (source.reached, source.heard) = (source.reached.max(Some(received.second())), Instant::now());
+            source.hear(received, self.collector_timeout_millis);
         }
         let bytes = message.payload_len() + size_of::<Waiting>();
         source.bytes += bytes;
-        source.waiting.push_back(Waiting { offset: message.offset(), bytes, slot: source.reached, content });
+        source.waiting.push_back(Waiting { offset: message.offset(), bytes, slot: source.newest, content });
         Ok(())
     }
 
@@ -170,6 +203,7 @@ impl Role for RelayRole {
                 source.waiting.pop_front_if(|next| next.slot < limit)
             {
                 source.bytes -= bytes;
+                source.reached = source.reached.max(slot);
                 self.position.slots.insert(partition, slot);
                 match content {
                     Ok(datagram) => ready.push((slot, datagram)),

@@ -96,7 +96,7 @@ async fn status(extract::State(board): Shared) -> Json<Status> {
 
 async fn streams(extract::State(board): Shared) -> Json<Streams> {
     // A stream is counted for some minutes before it is forecast.
-    let mut names: BTreeSet<_> = board.rates.view().names().cloned().collect();
+    let mut names: BTreeSet<_> = board.rates.view().current().cloned().collect();
     names.extend(board.client.streams.view().all().map(|forecast| forecast.stream.clone()));
     let named = |stream: Arc<str>| StreamName { state: split(board.client.stream(&stream, now())).0, stream };
     Json(Streams { streams: names.into_iter().map(named).collect() })

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use flowseer_client::{MAX_DEVICES, MAX_STREAMS, View};
 use flowseer_operators::tally::{Counter, Tally};
-use flowseer_schemas::messages::{Anomaly, Counters, Gap, Rate, RateForecast, RateStep, Threshold, Volume};
+use flowseer_schemas::messages::{
+    Anomaly, Counters, Gap, REMOVED_STREAM_SECONDS, Rate, RateForecast, RateStep, Threshold, Volume,
+};
 use flowseer_schemas::{Hour, Second};
 
 pub const HOURS: usize = 48;
@@ -25,8 +27,14 @@ impl<T> Default for ByStream<T> {
 }
 
 impl<T> ByStream<T> {
-    pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.0.keys()
+    /// The streams that the others have not gone on without.
+    pub fn current(&self) -> impl Iterator<Item = &Arc<str>> {
+        let last = |values: &BTreeMap<Second, T>| values.keys().next_back().copied().unwrap_or_default();
+        let newest = self.0.values().map(last).max().unwrap_or_default();
+        self.0
+            .iter()
+            .filter(move |(_, values)| newest - last(values) < REMOVED_STREAM_SECONDS)
+            .map(|(name, _)| name)
     }
 
     pub fn of(&self, stream: &str) -> impl DoubleEndedIterator<Item = (&Second, &T)> {
@@ -51,6 +59,12 @@ impl View for ByStream<u64> {
 
     fn apply(&mut self, rate: Rate) -> Result<(), String> {
         self.keep(rate.stream, rate.second, rate.flows, SECONDS as usize)
+    }
+
+    fn withdraw(&mut self, stream: &str) {
+        // Those that were removed earlier must not become the newest ones.
+        let kept = Vec::from_iter(self.current().filter(|name| &***name != stream).cloned());
+        self.0.retain(|name, _| kept.contains(name));
     }
 }
 

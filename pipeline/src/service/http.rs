@@ -1,22 +1,27 @@
 //! An HTTP server on a thread of its own, which ends with the process.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::Duration;
+use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use axum::Router;
+use futures::future::select;
 use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 const MAX_CONNECTIONS: usize = 512;
 const TOO_MANY: &[u8] =
     b"HTTP/1.1 503 Too Many Connections\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
-/// How long a connection may take to send its next request.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a connection may take to read an answer and send its next request.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Returns the address with its port. `setting` is named if it cannot be had.
 pub fn listen(setting: &str, address: SocketAddr, routes: Router) -> Result<SocketAddr> {
@@ -29,25 +34,40 @@ pub fn listen(setting: &str, address: SocketAddr, routes: Router) -> Result<Sock
     Ok(address)
 }
 
-/// axum's own loop has no limit on connections, and no time-out for silent ones.
+/// axum's own loop has no limit on connections, and no time-out for stalled ones.
 async fn accept(listener: TcpListener, routes: Router) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut open = VecDeque::<(Instant, JoinHandle<()>)>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let (place, service) = (places.clone().try_acquire_owned(), TowerToHyperService::new(routes.clone()));
-        // A client that has gone away is its own problem, so no failure is reported.
-        tokio::spawn(async move {
-            if place.is_err() {
-                let _ = stream.writable().await.and_then(|()| stream.try_write(TOO_MANY));
-                return;
-            }
-            let (_, mut http) = (stream.set_nodelay(true), http1::Builder::new());
-            http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-            let _ = http.serve_connection(TokioIo::new(stream), service).await;
-            drop(place);
-        });
+        open.retain(|(_, connection)| !connection.is_finished());
+        // However busy they keep their connections, those who came first cannot keep others out for long.
+        if open.len() >= MAX_CONNECTIONS {
+            let Some((_, oldest)) = open.pop_front_if(|(since, _)| since.elapsed() > PATIENCE) else {
+                // A client that has gone away is its own problem, so no failure is reported.
+                tokio::spawn(
+                    async move { stream.writable().await.and_then(|()| stream.try_write(TOO_MANY)) },
+                );
+                continue;
+            };
+            oldest.abort();
+        }
+        open.push_back((Instant::now(), tokio::spawn(serve(stream, routes.clone()))));
     }
+}
+
+/// Ends when no new request has been taken up for too long. That covers a client that sends nothing, and one that
+/// reads nothing, since no request is taken up while an answer is stuck.
+async fn serve(stream: TcpStream, routes: Router) {
+    let _ = stream.set_nodelay(true);
+    let (routes, requested) = (TowerToHyperService::new(routes), Notify::new());
+    let service = service_fn(|request| {
+        requested.notify_one();
+        routes.call(request)
+    });
+    let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    let stalled = async { while timeout(PATIENCE, requested.notified()).await.is_ok() {} };
+    select(pin!(connection), pin!(stalled)).await;
 }

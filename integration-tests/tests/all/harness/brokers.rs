@@ -13,10 +13,14 @@ pub struct Broker {
 
 impl Broker {
     pub fn single() -> Option<Self> {
+        Self::single_with("")
+    }
+
+    pub fn single_with(more_properties: &str) -> Option<Self> {
         let (port, controller) = (free_port(), free_port());
         let properties = format!(
             "node.id=1\nlisteners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}\n\
-             controller.quorum.voters=1@127.0.0.1:{controller}"
+             controller.quorum.voters=1@127.0.0.1:{controller}\n{more_properties}"
         );
         let mut broker = Self::formatted(Sandbox::new(), port, &properties, "")?;
         broker.start();

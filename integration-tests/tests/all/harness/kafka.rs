@@ -68,7 +68,14 @@ impl Kafka {
     }
 
     pub fn create(&self, topic: &str, partitions: i32) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        self.create_with(topic, partitions, &[]);
+    }
+
+    pub fn create_with(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let new = NewTopic {
+            config: settings.to_vec(),
+            ..NewTopic::new(topic, partitions, TopicReplication::Fixed(1))
+        };
         block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         wait_until("the topic is there", || self.partitions_of(topic) == partitions);
     }
@@ -98,6 +105,12 @@ impl Kafka {
             self.producer.poll(Duration::from_millis(10));
             record = unsent;
         }
+    }
+
+    pub fn send_to(&self, topic: &str, partition: i32, key: Option<&str>, value: &[u8]) {
+        self.producer
+            .send(BaseRecord { key, ..BaseRecord::to(topic).partition(partition).payload(value) })
+            .unwrap();
     }
 
     /// Closes every window that input up to now can have opened, and waits until the hours are published.
@@ -162,7 +175,7 @@ impl Kafka {
         self.partitions_of(&self.name(topic))
     }
 
-    fn partitions_of(&self, topic: &str) -> i32 {
+    pub fn partitions_of(&self, topic: &str) -> i32 {
         self.producer.client().fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len()
             as i32
     }
@@ -177,11 +190,14 @@ impl Kafka {
 
     /// A `read_committed` reader of these topics, from `start` on.
     pub fn reader(&self, topics: &[Topic], start: Offset) -> BaseConsumer {
+        self.reader_of(&Vec::from_iter(topics.iter().map(|&topic| self.name(topic))), start)
+    }
+
+    fn reader_of(&self, topics: &[String], start: Offset) -> BaseConsumer {
         let mut list = TopicPartitionList::new();
-        for &topic in topics {
-            (0..self.partitions(topic)).for_each(|partition| {
-                list.add_partition_offset(&self.name(topic), partition, start).unwrap()
-            });
+        for topic in topics {
+            (0..self.partitions_of(topic))
+                .for_each(|partition| list.add_partition_offset(topic, partition, start).unwrap());
         }
         let mut config = self.client();
         config
@@ -197,8 +213,13 @@ impl Kafka {
         consumer
     }
 
-    pub fn scan(&self, topic: Topic, start: Offset, mut visit: impl FnMut(OwnedMessage)) {
-        let (mut unfinished, consumer) = (self.partitions(topic), self.reader(&[topic], start));
+    pub fn scan(&self, topic: Topic, start: Offset, visit: impl FnMut(OwnedMessage)) {
+        self.scan_named(&self.name(topic), start, visit);
+    }
+
+    pub fn scan_named(&self, topic: &str, start: Offset, mut visit: impl FnMut(OwnedMessage)) {
+        let (mut unfinished, consumer) =
+            (self.partitions_of(topic), self.reader_of(&[topic.to_owned()], start));
         let mut finished = std::collections::HashSet::new();
         while unfinished > 0 {
             match consumer.poll(TIMEOUT).unwrap() {

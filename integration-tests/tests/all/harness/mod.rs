@@ -73,7 +73,7 @@ pub fn succeed(command: &mut Command) -> String {
 pub struct Sandbox {
     folder: TempDir,
     settings: Vec<(String, String)>,
-    /// Its name in the target folder.
+    /// Its name in the target folder, or its whole path.
     pub binary: String,
 }
 
@@ -103,7 +103,7 @@ impl Sandbox {
         self
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let binary = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(&self.binary);
         let mut command = self.program(binary, arguments);
         command.envs(self.settings.iter().cloned());
@@ -203,11 +203,15 @@ impl Process {
             / 1_024
     }
 
+    /// To the first address that the process has said it serves.
+    pub fn connect(&self) -> std::net::TcpStream {
+        let log = self.log();
+        std::net::TcpStream::connect(log.split_once("http://").unwrap().1.split_once('/').unwrap().0).unwrap()
+    }
+
     /// The status and the body of a page that the process serves with its metrics.
     pub fn get(&self, path: &str) -> (u16, String) {
-        let log = self.log();
-        let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0;
-        let (mut stream, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+        let (mut stream, mut answer) = (self.connect(), String::new());
         write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n")
             .and_then(|()| stream.read_to_string(&mut answer))
             .unwrap();
@@ -230,7 +234,7 @@ impl Process {
     }
 
     /// Waits for an exit with code 1, and returns the log.
-    fn failure(mut self) -> String {
+    pub fn failure(mut self) -> String {
         wait_until("the process has failed", || self.child.try_wait().unwrap().is_some());
         assert_eq!(self.child.wait().unwrap().code(), Some(1), "{}", self.log());
         self.log()

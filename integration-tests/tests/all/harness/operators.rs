@@ -44,6 +44,7 @@ pub enum Message {
 }
 
 pub struct Pipeline {
+    settings: Settings,
     partitions: u32,
     aggregator: Aggregator,
     hours: HourWindows,
@@ -73,6 +74,7 @@ pub fn replay(messages: &[Message]) -> Pipeline {
 impl Pipeline {
     pub fn new(settings: &Settings, partitions: u32) -> Self {
         Self {
+            settings: settings.clone(),
             partitions,
             aggregator: Aggregator::new(settings, Lanes::BOTH).unwrap(),
             hours: HourWindows::new(settings),
@@ -126,9 +128,12 @@ impl Pipeline {
         (0..self.partitions).for_each(|partition| self.commit(partition));
     }
 
-    /// Carries on from the saved state alone.
+    /// Carries on from the saved state alone, with new operators.
     pub fn restart(&mut self) {
         self.commit_all();
+        let new = Self::new(&self.settings, self.partitions);
+        (self.aggregator, self.hours, self.devices) = (new.aggregator, new.hours, new.devices);
+        (self.seconds, self.rates) = (new.seconds, new.rates);
         let [aggregate, devices, rates] = &self.states;
         self.aggregator.restore(aggregate, &Vec::from_iter(0..self.partitions), self.partitions).unwrap();
         self.hours.restore(devices).and_then(|()| self.devices.restore(devices)).unwrap();

@@ -214,6 +214,20 @@ impl Outputs {
         self
     }
 
+    /// The rest, once [`Self::closed_by`] has been published for `received`.
+    pub fn after(mut self, received: Second) -> Self {
+        let origin: Hour = (received - 120).hour();
+        self.volumes.retain(|volume| volume.as_of > origin);
+        self.thresholds.retain(|threshold| threshold.hour >= origin);
+        self.device_forecasts.retain(|forecast| forecast.origin > origin);
+        self.rates.retain(|rate| rate.second >= received);
+        self.rate_forecasts.retain(|forecast| forecast.origin > received);
+        self.anomalies.retain(|event| event.end.unwrap_or(event.start) + 3 > received);
+        self.gaps
+            .retain(|gap| gap.end >= if gap.stream.is_some() { received } else { origin.first_second() });
+        self
+    }
+
     /// What a backtest of these whole hours holds.
     pub fn within(mut self, hours: std::ops::Range<Hour>) -> Self {
         let seconds = hours.start.first_second()..hours.end.first_second();

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use flowseer_operators::tally::Counter;
-use flowseer_schemas::stored::{self, State};
+use flowseer_schemas::stored::{Changes, State};
 use flowseer_schemas::topics::Topic;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
@@ -15,11 +15,15 @@ use tracing::warn;
 use super::member::Member;
 use super::{CHECK_INTERVAL, Outbox, Role};
 use crate::config::KafkaConfig;
+use crate::kafka::admin::{TopicId, describe_topic};
+use crate::kafka::continuity::{self, TOPIC_ID_KEY};
+use crate::kafka::state::StateTopic;
 use crate::kafka::topics::partition_count;
 use crate::kafka::{REQUEST_TIMEOUT, offset_list};
 use crate::service::metrics::METRICS;
 
 const NOTES_TIMEOUT: Duration = Duration::from_millis(500);
+const ID_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Input<'a> {
     member: &'a Member,
@@ -28,10 +32,8 @@ pub struct Input<'a> {
     /// The next offset of each partition.
     pub(super) offsets: BTreeMap<i32, i64>,
     partition_counts: BTreeMap<Topic, (u32, Instant)>,
-}
-
-pub(super) fn offset_key(partition: i32) -> String {
-    format!("{partition}/offset")
+    topic_id: Option<TopicId>,
+    id_checked: Instant,
 }
 
 impl<'a> Input<'a> {
@@ -42,7 +44,31 @@ impl<'a> Input<'a> {
             topic: config.topic(topic),
             offsets: BTreeMap::new(),
             partition_counts: BTreeMap::new(),
+            topic_id: None,
+            id_checked: Instant::now(),
         }
+    }
+
+    /// Refuses a topic that the stored offsets do not point into, and notes which one this is.
+    pub(super) fn identify(
+        &mut self,
+        stored: (&StateTopic, &State),
+        owned: &[u32],
+        changes: &mut Changes,
+    ) -> Result<()> {
+        self.topic_id = continuity::verify(self.member, &self.topic, stored, owned)?;
+        Ok(changes.put(TOPIC_ID_KEY, &self.topic_id)?)
+    }
+
+    /// The client reads on in a topic that is created anew under it, if that has grown past the old offsets.
+    pub(super) fn confirm_identity(&mut self) -> Result<()> {
+        if self.id_checked.elapsed() > ID_CHECK_INTERVAL
+            && let Some(found) = describe_topic(self.member.client(), &self.topic, ID_CHECK_INTERVAL)
+        {
+            continuity::require_same_id(&self.topic, self.topic_id, found.id)?;
+            self.id_checked = Instant::now();
+        }
+        Ok(())
     }
 
     /// Starts reading at the stored offsets, and tells the role of what retention has deleted.
@@ -53,23 +79,11 @@ impl<'a> Input<'a> {
         role: &mut dyn Role,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        let (topic, mut new) = (&self.topic, Vec::new());
+        let topic = &self.topic;
         for &partition in owned {
             let (start, end) = self.member.fetch_watermarks(topic, partition as i32, REQUEST_TIMEOUT)?;
-            let saved: Option<(String, i64)> =
-                state.get(&offset_key(partition as i32)).map(|bytes| stored::decode(bytes)).transpose()?;
-            let offset = saved.as_ref().map_or(start, |&(_, offset)| offset);
-            if let Some((saved_topic, _)) = &saved {
-                ensure!(
-                    saved_topic == topic,
-                    "the stored state is that of the topic {saved_topic}; use another `kafka.prefix` for {topic}"
-                );
-            }
-            ensure!(
-                offset <= end,
-                "partition {partition} of {topic} ends at offset {end}, and {offset} messages have been read from it: it was \
-                 created anew or has lost data. Start afresh with another `kafka.prefix`"
-            );
+            let saved = continuity::stored_offset(state, topic, partition as i32)?;
+            let offset = saved.unwrap_or(start);
             if offset < start {
                 warn!(
                     "retention has deleted {} unread messages of {topic}, partition {partition}; that time is a gap",
@@ -81,17 +95,7 @@ impl<'a> Input<'a> {
             if offset < start || (saved.is_none() && start > 0 && start < end) {
                 role.lose(partition);
             }
-            new.extend(saved.is_none().then_some((partition as i32, Offset::Invalid)));
             self.offsets.insert(partition as i32, offset.max(start));
-        }
-        if !new.is_empty() {
-            let committed =
-                self.member.committed_offsets(offset_list(topic, new.into_iter())?, REQUEST_TIMEOUT)?;
-            ensure!(
-                committed.elements().iter().all(|entry| !matches!(entry.offset(), Offset::Offset(1..))),
-                "{topic} has been read before, but its state is gone, so all would be published a second time. Start \
-                 afresh with another `kafka.prefix`"
-            );
         }
         let list = offset_list(
             topic,

@@ -10,6 +10,21 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 const MAX_SHOWN_BYTES: usize = 300;
+/// The settings that format version 1 hashes. This list never changes.
+const FIRST_SETTINGS: [&str; 12] = [
+    "devices.grace",
+    "devices.ipv4_prefix",
+    "devices.ipv6_prefix",
+    "devices.networks",
+    "devices.only_senders",
+    "devices.revision_hours",
+    "rates.count_by",
+    "rates.grace",
+    "rates.streams",
+    "threshold.percentile",
+    "threshold.rank_silent_hours",
+    "threshold.window_hours",
+];
 
 /// A revision, and a hash of the settings.
 pub type Stamp = (u32, u64);
@@ -21,12 +36,24 @@ pub struct StoredSettings {
     values: BTreeMap<String, String>,
 }
 
+/// Settings that a later release adds count only away from their default, which keeps the behaviour from before them.
+/// So an upgrade with unchanged settings leaves the hash as it was, and sums in flight stay valid.
+fn hash(values: &BTreeMap<String, String>, defaults: &BTreeMap<String, String>) -> u64 {
+    let mut text = String::new();
+    for (name, value) in values {
+        if FIRST_SETTINGS.contains(&name.as_str()) {
+            text += &format!("{value}\0");
+        } else if defaults.get(name) != Some(value) {
+            text += &format!("{name}={value}\0");
+        }
+    }
+    stable_hash(&Vec::from_iter(text.bytes().map(u128::from)))
+}
+
 impl StoredSettings {
     pub fn new(settings: &Settings, revision: u32) -> Self {
         let values = settings.meanings();
-        let text: Vec<u128> =
-            values.values().flat_map(|value| value.bytes().chain([0])).map(u128::from).collect();
-        Self { revision, hash: stable_hash(&text), values }
+        Self { revision, hash: hash(&values, &Settings::default().meanings()), values }
     }
 
     /// What `aggregate` puts on its sums.
@@ -78,5 +105,20 @@ impl StoredSettings {
         let mut changes = Changes::default();
         owned.iter().try_for_each(|partition| changes.put(format!("{partition}/settings"), &kept))?;
         Ok(changes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_setting_changes_the_hash_only_away_from_its_default() {
+        let first = Settings::default().meanings();
+        let with = |value: &str| {
+            first.clone().into_iter().chain([("devices.new".to_owned(), value.to_owned())]).collect()
+        };
+        assert_eq!(hash(&with("off"), &with("off")), hash(&first, &first));
+        assert_ne!(hash(&with("on"), &with("off")), hash(&first, &first));
     }
 }

@@ -13,15 +13,16 @@ use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
 use rdkafka::error::KafkaResult;
 use rdkafka::producer::Producer;
 use rdkafka::{Message, Offset, TopicPartitionList};
-use tracing::info;
+use tracing::{info, warn};
 
-use super::input::offset_key;
 use super::member::Member;
 use super::{CHECK_INTERVAL, Input, Outbox, Role, Wiring, Work, Worker};
 use crate::clock;
+use crate::kafka::continuity::offset_key;
 use crate::kafka::failure::{Failure, UnknownOutcome};
 use crate::kafka::incoming::written;
 use crate::kafka::producer::{Mode, Outgoing, Record, Sender};
+use crate::kafka::rights::Right;
 use crate::kafka::state::StateTopic;
 use crate::kafka::{Cluster, REQUEST_TIMEOUT, timed_out};
 use crate::service::metrics::METRICS;
@@ -75,7 +76,9 @@ fn fence(cluster: &Cluster, wiring: &Wiring, owned: &[u32]) -> Result<Sender> {
                 .map(|thread| thread.join().unwrap_or_else(|_| Err(timed_out())))
                 .collect::<KafkaResult<Vec<_>>>()
         });
-        first = first.or(started?.into_iter().next());
+        let started =
+            started.with_context(|| format!("cannot start transactions{}", cluster.coordinator_hint()))?;
+        first = first.or(started.into_iter().next());
     }
     first.context("no partition is owned")
 }
@@ -122,8 +125,9 @@ impl<'a> Term<'a> {
         let (sender, state_topic) = (fence(worker.cluster, &wiring, owned)?, config.topic(wiring.state));
         let (store, state) = StateTopic::load(worker.cluster, wiring.name, state_topic.clone(), |_| true)?;
         let (mut input, mut outbox) = (Input::new(member, config, wiring.input), Outbox::default());
-        let first_changes =
+        let mut first_changes =
             worker.settings.reconcile(&state, owned).map_err(|error| anyhow!("{state_topic} {error}"))?;
+        input.identify((&store, &state), owned, &mut first_changes)?;
         role.restore(&state, owned, input.partition_count(wiring.input)?)
             .with_context(|| format!("cannot carry on from {state_topic}"))?;
         input.seek(&state, owned, role, &mut outbox)?;
@@ -232,6 +236,7 @@ impl<'a> Term<'a> {
     }
 
     fn commit(&mut self, role: &mut dyn Role) -> Result<()> {
+        self.input.confirm_identity()?;
         let timer = METRICS.commit_seconds.with_label_values(&[self.wiring.name]).start_timer();
         let (mut changes, mut offsets) = (std::mem::take(&mut self.first_changes), TopicPartitionList::new());
         role.save(&mut changes)?;
@@ -246,6 +251,7 @@ impl<'a> Term<'a> {
         }
         let state_bytes = changes.0.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
 
+        self.drop_letters_without_a_topic()?;
         let (sender, outbox, mut names) = (&self.sender, std::mem::take(&mut self.outbox), BTreeMap::new());
         sender.producer.begin_transaction()?;
         for (topic, write) in outbox.series {
@@ -270,6 +276,23 @@ impl<'a> Term<'a> {
         timer.observe_duration();
         self.worker.service.record(&outbox.observed);
         (self.unsaved_bytes, self.last_commit) = (0, (Instant::now(), state_bytes));
+        Ok(())
+    }
+
+    /// A lane rarely sets a message aside, and does not insist on the right to. The message stays in its input.
+    fn drop_letters_without_a_topic(&mut self) -> Result<()> {
+        let is_letter = |message: &Outgoing| message.topic == Topic::DeadLetters;
+        if self.wiring.outputs.contains(&Topic::DeadLetters) || !self.outbox.messages.iter().any(is_letter) {
+            return Ok(());
+        }
+        let topic = self.worker.cluster.config.topic(Topic::DeadLetters);
+        if !self.worker.cluster.rights_on(&topic)?.is_some_and(|rights| rights.contains(&Right::Write)) {
+            warn!(
+                "{}: cannot write to {topic}, so what is set aside stays in {} only",
+                self.wiring.name, self.input.topic
+            );
+            self.outbox.messages.retain(|message| !is_letter(message));
+        }
         Ok(())
     }
 
