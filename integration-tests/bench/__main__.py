@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from .bench import Bench
+from .bench import Bench, Options
 
 BENCHMARKS = [
     "throughput",
@@ -16,6 +16,8 @@ BENCHMARKS = [
     "latency",
     "goflow2",
     "close",
+    "shards",
+    "revision",
     "pcap",
     "collect",
     "backtests",
@@ -41,13 +43,48 @@ def main() -> None:
     parser.add_argument(
         "--short", action="store_true", help="tiny workloads on the debug build, to try the benchmarks"
     )
+    parser.add_argument(
+        "--reference",
+        type=Path,
+        metavar="PATH",
+        help="throughput, latency: another flowseer binary to compare with, such as the last release",
+    )
+    parser.add_argument(
+        "--devices",
+        type=int,
+        action="append",
+        default=[],
+        metavar="N",
+        help="throughput, close, shards, revision: only this many devices; may be repeated",
+    )
+    parser.add_argument(
+        "--workload",
+        choices=["plain", "small-datagrams", "realistic"],
+        help="throughput: only this kind of traffic",
+    )
+    parser.add_argument("--no-usual-peer", action="store_true", help="throughput: skip the slow keyed peer")
+    parser.add_argument("--seconds", type=int, help="latency: how long the live traffic lasts, at least 10")
     args = parser.parse_args()
+    if args.reference and not args.reference.is_file():
+        parser.error(f"there is no binary {args.reference.absolute()}")
+    if args.seconds is not None and args.seconds < 10:
+        parser.error("--seconds must be at least 10, to leave time for the hour's close")
+    options = Options(
+        reference=args.reference and args.reference.resolve(),
+        devices=args.devices,
+        workload=args.workload,
+        usual_peer=not args.no_usual_peer,
+        seconds=args.seconds,
+    )
     if unknown := set(args.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
     # Unwinding is what kills the processes under test, which no terminal's signal reaches.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     for name in args.names or BENCHMARKS:
-        with tempfile.TemporaryDirectory() as folder, Bench(Path(folder), args.runs, args.short) as bench:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Bench(Path(folder), args.runs, args.short, options) as bench,
+        ):
             print(f"\n## {name}\n", flush=True)
             load(name).run(bench)
 

@@ -115,18 +115,18 @@ def compare(batch: Batch, outputs: dict[str, NDArray[Any]], forecasts: Path) -> 
         assert_close(column, found, values, window.max(axis=1, keepdims=True))
 
 
-def measure(bench: Bench, name: str, lane: str, file: Path, short_rows: int) -> list[list[str]]:
+def measure(bench: Bench, name: str, role: str, file: Path, short_rows: int) -> list[list[str]]:
     source = pd.read_csv(file, parse_dates=["time"], nrows=short_rows if bench.short else None)
     if bench.short:
-        source.to_csv(file := bench.folder / f"{lane}.csv", index=False)
+        source.to_csv(file := bench.folder / f"{role}.csv", index=False)
     (bench.folder / (link := f"input-{file.name}")).symlink_to(file)
-    model, results = Model(lane), bench.folder / lane
-    batches = device_batches if lane == "devices" else rate_batches
-    forecasts = results / f"{lane.removesuffix('s')}-forecasts.parquet"
+    model, results = Model(role), bench.folder / role
+    batches = device_batches if role == "devices" else rate_batches
+    forecasts = results / f"{role.removesuffix('s')}-forecasts.parquet"
 
     usages, scores, walls, cpus = [], set(), [], []
     for repeat in range(max(bench.runs, 2)):
-        usages.append(bench.flowseer(f"backtest {link} --out {lane}", inference__provider="cpu").wait())
+        usages.append(bench.flowseer(f"backtest {link} --out {role}", inference__provider="cpu").wait())
         scores.add((results / "scores.json").read_text())
         published = pyarrow.parquet.read_metadata(forecasts).num_rows // model.steps
         wall = cpu = 0.0

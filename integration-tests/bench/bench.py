@@ -76,6 +76,26 @@ def group_cpu(leader: int) -> Cpu:
     return Cpu(user / TICKS, system / TICKS)
 
 
+class Jvm:
+    """Measures a JVM without its JIT compiler's threads, which in a long-running service come to rest."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        # By thread. The time of one that has ended stays in the process's total, so it is remembered.
+        self.compilers: dict[str, Cpu] = {}
+
+    def cpu(self) -> Cpu:
+        cpu = group_cpu(self.pid)
+        for thread in Path(f"/proc/{self.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                name, _, rest = (thread / "stat").read_text().rpartition(")")
+                if "CompilerThre" in name:
+                    self.compilers[thread.name] = Cpu(*(int(ticks) / TICKS for ticks in rest.split()[11:13]))
+        for compiler in self.compilers.values():
+            cpu = cpu.since(compiler)
+        return cpu
+
+
 class Process:
     """A command in a process group of its own, so that its children are measured and killed with it."""
 
@@ -115,6 +135,12 @@ class Process:
             return found
 
         return wait_until(f"the log says {pattern!r}", find)
+
+    def assignment(self, role: str) -> list[int]:
+        """The partitions that a worker last said it works on."""
+        self.check_running()
+        said = re.findall(rf"{role}: working on partitions \[(.*?)\]", self.log.read_text())
+        return [int(number) for number in re.findall(r"\d+", said[-1])] if said else []
 
     def cpu(self) -> Cpu:
         return group_cpu(self.child.pid)
@@ -159,9 +185,27 @@ class Process:
             self.child.wait()
 
 
+def share_evenly(workers: Sequence[Process], role: str, partitions: int) -> bool:
+    """Whether each partition has one worker, and all workers have equally many."""
+    owned = [worker.assignment(role) for worker in workers]
+    together = sorted(partition for each in owned for partition in each)
+    return together == list(range(partitions)) and len({len(each) for each in owned}) == 1
+
+
+class Options(NamedTuple):
+    """What the command line chooses for single benchmarks; `--help` explains each."""
+
+    reference: Path | None
+    devices: list[int]
+    workload: str | None
+    usual_peer: bool
+    seconds: int | None
+
+
 class Bench:
-    def __init__(self, folder: Path, runs: int, short: bool) -> None:
-        self.folder, self.runs, self.short = folder, runs, short
+    def __init__(self, folder: Path, runs: int, short: bool, options: Options) -> None:
+        self.folder, self.runs, self.short, self.options = folder, runs, short, options
+        self.broker_pid = int(os.environ["KAFKA_PID"])
         self.brokers = os.environ["FLOWSEER_KAFKA__BROKERS"]
         self.binaries = Path(os.environ["CARGO_TARGET_DIR"]) / ("debug" if short else "release")
         self.admin = AdminClient({"bootstrap.servers": self.brokers})
@@ -175,13 +219,14 @@ class Bench:
             process.kill()
 
     def broker_cpu(self) -> Cpu:
-        return group_cpu(int(os.environ["KAFKA_PID"]))
+        return group_cpu(self.broker_pid)
 
     def prefix(self) -> str:
         return f"bench-{uuid.uuid4().hex[:8]}"
 
-    def create(self, topic: str, partitions: int) -> None:
-        self.admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+    def create(self, topic: str, partitions: int, compacted: bool = False) -> None:
+        config = {"cleanup.policy": "compact"} if compacted else {}
+        self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
         wait_until(f"the broker lists {topic}", lambda: topic in self.topics(topic))
 
     def topics(self, prefix: str) -> list[str]:
@@ -198,7 +243,7 @@ class Bench:
         self.processes.append(Process(command, os.environ | environment, log))
         return self.processes[-1]
 
-    def flowseer(self, arguments: str, **settings: str) -> Process:
+    def flowseer(self, arguments: str, binary: Path | None = None, /, **settings: str) -> Process:
         """A setting is given as `kafka__prefix="name"`."""
         environment = {f"FLOWSEER_{name.upper()}": value for name, value in settings.items()}
-        return self.spawn(self.binaries / "flowseer", *arguments.split(), **environment)
+        return self.spawn(binary or self.binaries / "flowseer", *arguments.split(), **environment)

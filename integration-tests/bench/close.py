@@ -1,81 +1,159 @@
-"""An hour's close at a million devices that have a week of history."""
+"""An hour's close at a million devices with a week of history, routers in series and revisions."""
 
-import json
 import subprocess
 import time
-from contextlib import closing
 from copy import deepcopy
-from ipaddress import IPv4Address
-from pathlib import Path
+from typing import NamedTuple
 
-from confluent_kafka import OFFSET_END, TopicPartition
-from confluent_kafka.cimpl import NewTopic
-
-from .bench import Bench, spread, table, wait_until
-from .outputs import Published, partitions, read, reader
+from .bench import Bench, Process, share_evenly, spread, table, wait_until
+from .constant_models import STARTERS
+from .outputs import Published, committed_ends, partitions, read, size
 from .traffic import GRACE, HOUR, Traffic, Workload
 from .workload import PARTITIONS, Collector
 
-MODEL = Path(__file__).parents[2] / "pipeline/models/devices.onnx"
+SHARDS = 16
+STATE = "devices-state.v2"
 
 
-def seed(bench: Bench, topics: list[str], traffic: Traffic) -> None:
-    for topic in topics:
-        bench.admin.create_topics([NewTopic(topic, 1, config={"cleanup.policy": "compact"})])[topic].result()
-    addresses = "\n".join(str(IPv4Address(address)) for address in traffic.addresses.tolist())
+class Worker(NamedTuple):
+    """What a process with the devices role used. Peaks are in MB."""
+
+    shards: list[int]
+    cpu: float
+    peak: float
+    start_peak: float
+
+
+class Close(NamedTuple):
+    seconds: float
+    start_seconds: float
+    workers: list[Worker]
+
+
+def overlapping(devices: int) -> Workload:
+    # The traffic is in the hour's last minutes, so a flow has to last over an hour to revise the one before.
+    return Workload(devices, 3 * devices, in_series=True, active_timeout=90 * 60)
+
+
+def seed(bench: Bench, traffic: Traffic, count: int) -> list[Published]:
+    """Makes so many pipelines, each with the same synthetic week before the traffic's hour."""
+    pipelines = [Published(bench) for _ in range(count)]
+    for published in pipelines:
+        bench.create(f"{published.prefix}.{STATE}", SHARDS, compacted=True)
     command = [
         str(bench.binaries / "examples/seed_week"),
         bench.brokers,
-        ",".join(topics),
-        str(MODEL),
+        ",".join(published.prefix for published in pipelines),
+        str(STARTERS / "devices.onnx"),
         str(traffic.hour),
     ]
-    subprocess.run(command, input=addresses, text=True, check=True)
+    subprocess.run(command, input="\n".join(traffic.names()), text=True, check=True)
+    return pipelines
 
 
-def measure(bench: Bench, published: Published, traffic: Traffic) -> list[float]:
-    """Every device has traffic in the hour that closes."""
-    flows, thresholds, forecasts = (
-        f"{published.prefix}.{name}.v1" for name in ("flows", "thresholds", "device-forecasts")
-    )
-    bench.create(flows, PARTITIONS)
-    process = bench.flowseer("run", kafka__prefix=published.prefix)
-    process.wait_for("devices: working on")
-    load, load_peak = time.monotonic() - process.started, process.peak_megabytes()
+class ClosingHour:
+    """A seeded pipeline that has summed an hour, in which every device has traffic, and can now close it."""
 
-    collector, end = Collector(bench.brokers, flows, traffic, {"linger.ms": 5}), traffic.hour + HOUR + GRACE
-    collector.write_until(end - 1)
+    def __init__(
+        self, bench: Bench, published: Published, traffic: Traffic, workers: int | None = None
+    ) -> None:
+        """With `workers`, the devices role has so many processes. Otherwise one process plays all roles."""
+        self.bench, self.published, self.traffic = bench, published, deepcopy(traffic)
+        self.forecasts = f"{published.prefix}.device-forecasts.v1"
+        self.end = traffic.hour + HOUR + GRACE
+        flows = f"{published.prefix}.flows.v1"
+        bench.create(flows, PARTITIONS)
 
-    def is_idle() -> bool:
-        before = process.cpu()
+        def start(arguments: str) -> Process:
+            # Half of the places are kept for senders, and some of these devices only receive.
+            limit = str(2 * traffic.workload.devices)
+            return bench.flowseer(arguments, kafka__prefix=published.prefix, devices__max_tracked=limit)
+
+        started = time.monotonic()
+        self.workers = [start("run --role devices") for _ in range(workers)] if workers else [start("run")]
+        wait_until("the workers have loaded their shards", self.is_settled)
+        self.start_seconds = time.monotonic() - started
+        self.start_peaks = [worker.peak_megabytes() for worker in self.workers]
+        self.processes = self.workers + ([start("run --role aggregate --role rates")] if workers else [])
+        for role in "aggregate", "rates":
+            self.processes[-1].wait_for(f"{role}: working on")
+
+        self.seeded_state = committed_ends(bench, [f"{published.prefix}.{STATE}"])
+        self.collector = Collector(bench.brokers, flows, self.traffic, {"linger.ms": 5})
+        self.collector.write_until(self.end - 1)
+        wait_until("the flows are summed", self.is_idle)
+        self.open_state = committed_ends(bench, [f"{published.prefix}.{STATE}"])
+
+    def is_settled(self) -> bool:
+        return share_evenly(self.workers, "devices", SHARDS)
+
+    def is_idle(self) -> bool:
+        before = sum(process.cpu().total for process in self.processes)
         time.sleep(1)
-        return process.cpu().since(before).total < 0.2
+        return sum(process.cpu().total for process in self.processes) - before < 0.2
 
-    wait_until("the flows are summed", is_idle)
-    Path(f"/proc/{process.child.pid}/clear_refs").write_text("5")
-    # One transaction holds all of the hour, so its threshold is readable when the rest is.
-    with closing(reader(bench, [TopicPartition(thresholds, 0, OFFSET_END)])) as consumer:
-        consumer.poll(0.5)
-        before, started = process.cpu(), time.monotonic()
-        collector.write_until(end)
-        while not consumer.poll(0.5):
+    def is_forecast(self) -> bool:
+        """Goes by offsets, since reading the forecasts would take CPU from the close."""
+        for process in self.processes:
             process.check_running()
-    took, cpu, peak = time.monotonic() - started, process.cpu().since(before).total, process.peak_megabytes()
+        readable = sum(end.offset for end in committed_ends(self.bench, [self.forecasts]))
+        return readable >= self.traffic.workload.devices
 
-    process.stop()
-    truth = traffic.truth(end)
-    published.check(truth)
-    forecast = [
-        json.loads(message.value() or b"")["device"]
-        for message in read(bench, partitions(bench, [forecasts]))
-    ]
-    assert sorted(forecast) == sorted(device for _, device in truth.volumes), "each device is forecast once"
+    def close(self) -> Close:
+        """Also stops the processes, and checks all that they published."""
+        shards = [worker.assignment("devices") for worker in self.workers]
+        for worker in self.workers:
+            worker.forget_peak()
+        before = [worker.cpu() for worker in self.workers]
+        started = time.monotonic()
+        self.collector.write_until(self.end)
+        # A worker commits its volumes and state with its forecasts, so they are readable by then too.
+        wait_until("every device is forecast", self.is_forecast)
+        seconds = time.monotonic() - started
+        used = [
+            Worker(owned, worker.cpu().since(cpu).total, worker.peak_megabytes(), start_peak)
+            for worker, owned, cpu, start_peak in zip(
+                self.workers, shards, before, self.start_peaks, strict=True
+            )
+        ]
+        assert shards == [worker.assignment("devices") for worker in self.workers], "the shards changed hands"
+
+        truth = self.traffic.truth(self.end)
+        self.published.wait(truth, *self.processes)
+        for process in self.processes:
+            process.stop()
+        self.published.check(truth)
+        messages = read(self.bench, partitions(self.bench, [self.forecasts]))
+        forecast = sorted((message.key() or b"").decode() for message in messages if len(message))
+        assert forecast == sorted(device for _, device in truth.volumes), "each device is forecast once"
+        return Close(seconds, self.start_seconds, sorted(used))
+
+    def state_bytes(self) -> tuple[int, int]:
+        """Keys and values written to the state topic: by the close, and since the first flow."""
+        in_close, in_all = (
+            sum(map(size, read(self.bench, starts))) for starts in (self.open_state, self.seeded_state)
+        )
+        return in_close, in_all
+
+
+def measure(bench: Bench, published: Published, traffic: Traffic, workers: int | None = None) -> Close:
+    close = ClosingHour(bench, published, traffic, workers).close()
     bench.delete(published.prefix)
-    return [took, cpu, peak, load, load_peak]
+    return close
 
 
 def run(bench: Bench) -> None:
-    rows = [
+    rows = []
+    for devices in bench.options.devices or ([1_600] if bench.short else [100_000, 1_000_000]):
+        traffic = Traffic(overlapping(devices))
+        closes = [measure(bench, published, traffic) for published in seed(bench, traffic, bench.runs)]
+        runs = [
+            (close.seconds, worker.cpu, worker.peak, close.start_seconds, worker.start_peak)
+            for close in closes
+            for worker in close.workers
+        ]
+        rows.append([f"{devices:,}", *(spread(values, 1) for values in zip(*runs, strict=True))])
+    table(
         [
             "Devices",
             "Close, s",
@@ -83,14 +161,6 @@ def run(bench: Bench) -> None:
             "Its peak memory, MB",
             "Start with that state, s",
             "Its peak, MB",
-        ]
-    ]
-    for devices in (160, 1_600) if bench.short else (100_000, 1_000_000):
-        traffic, outputs = (
-            Traffic(Workload(devices, 3 * devices)),
-            [Published(bench) for _ in range(bench.runs)],
-        )
-        seed(bench, [f"{published.prefix}.devices-state.v1" for published in outputs], traffic)
-        runs = [measure(bench, published, deepcopy(traffic)) for published in outputs]
-        rows.append([f"{devices:,}", *(spread(values, 1) for values in zip(*runs, strict=True))])
-    table(*rows)
+        ],
+        *rows,
+    )

@@ -31,8 +31,8 @@ def rates(seconds: int) -> pd.DataFrame:
     return pd.DataFrame({"time": START + pd.to_timedelta(second, "s"), "flows": flows})
 
 
-def backtest(bench: Bench, lane: str, provider: str) -> Process:
-    return bench.flowseer(f"backtest {lane}.parquet --out {lane}-{provider}", inference__provider=provider)
+def backtest(bench: Bench, role: str, provider: str) -> Process:
+    return bench.flowseer(f"backtest {role}.parquet --out {role}-{provider}", inference__provider=provider)
 
 
 def why_not_cuda(bench: Bench) -> str | None:
@@ -46,8 +46,8 @@ def why_not_cuda(bench: Bench) -> str | None:
     return refusal[1]
 
 
-def read_forecasts(results: Path, lane: str) -> pd.DataFrame:
-    forecasts = pd.read_parquet(results / f"{lane}-forecasts.parquet")
+def read_forecasts(results: Path, role: str) -> pd.DataFrame:
+    forecasts = pd.read_parquet(results / f"{role}-forecasts.parquet")
     return forecasts.sort_values([key for key in KEYS if key in forecasts], ignore_index=True)
 
 
@@ -64,22 +64,22 @@ def compare(found: pd.DataFrame, expected: pd.DataFrame, source: pd.DataFrame) -
 
 
 def measure(
-    bench: Bench, name: str, lane: str, source: pd.DataFrame, providers: list[str]
+    bench: Bench, name: str, role: str, source: pd.DataFrame, providers: list[str]
 ) -> list[list[str]]:
-    source.to_parquet(bench.folder / f"{lane}.parquet")
+    source.to_parquet(bench.folder / f"{role}.parquet")
     usages: dict[str, list[Usage]] = {provider: [] for provider in providers}
     places: dict[str, set[str]] = {provider: set() for provider in providers}
     for _ in range(1 if bench.short else bench.runs):
         for provider in providers:
-            process = backtest(bench, lane, provider)
+            process = backtest(bench, role, provider)
             usages[provider].append(process.wait())
             places[provider].update(re.findall(r"model \S+ runs on provider (\w+)", process.log.read_text()))
 
-    on_cpu = read_forecasts(bench.folder / f"{lane}-cpu", lane)
+    on_cpu = read_forecasts(bench.folder / f"{role}-cpu", role)
     for provider, ran_on in places.items():
         assert ran_on and (provider == "auto" or ran_on == {provider}), f"{provider} ran on {ran_on}"
         if provider != "cpu":
-            compare(read_forecasts(bench.folder / f"{lane}-{provider}", lane), on_cpu, source)
+            compare(read_forecasts(bench.folder / f"{role}-{provider}", role), on_cpu, source)
     return [[name, each, ", ".join(sorted(places[each])), *costs(usages[each])] for each in providers]
 
 

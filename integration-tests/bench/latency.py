@@ -5,12 +5,14 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer
 
-from .bench import Bench, Process, table
-from .outputs import Published, partitions, read, reader, seconds
+from .bench import Bench, Jvm, Process, table
+from .outputs import Published, committed_ends, partitions, read, reader, seconds, size
 from .traffic import GRACE, HOUR, Traffic, Workload
 from .workload import PARTITIONS, Collector
 
@@ -44,18 +46,38 @@ def watch(consumer: Consumer, flowseer: Process, last: int) -> dict[tuple[int, s
     return arrivals
 
 
-def ends(consumer: Consumer, starts: list[TopicPartition]) -> list[TopicPartition]:
-    return [
-        TopicPartition(each.topic, each.partition, consumer.get_watermark_offsets(each)[1]) for each in starts
-    ]
+class Clocks(NamedTuple):
+    """Seconds: of the wall clock, and of CPU."""
+
+    wall: float
+    flowseer: float
+    broker: float
+
+    def since(self, before: "Clocks") -> "Clocks":
+        return Clocks(*(now - then for now, then in zip(self, before, strict=True)))
+
+    @property
+    def cores(self) -> float:
+        return (self.flowseer + self.broker) / self.wall
 
 
-def run(bench: Bench) -> None:
-    devices, rate, live = (1_000, 2_000, 6) if bench.short else (100_000, 100_000, 150)
+class Result(NamedTuple):
+    millis: dict[str, list[float]]
+    """Each forecast's latency, by span of time."""
+    steady: Clocks
+    """Until a second before the close."""
+    whole: Clocks
+    peak_megabytes: float
+    written: Counter[str]
+    """Bytes, by the topic's name without prefix and version."""
+
+
+def measure(bench: Bench, binary: Path | None, devices: int, rate: int, live: int) -> Result:
     # The hour closes in the middle of the live time. One more second brings the heartbeat that ends it.
     total = HISTORY + live + 1
     traffic = Traffic(Workload(devices, total * rate, rate, overrun=GRACE + live // 2 + 1))
     first, last = traffic.start + HISTORY, traffic.start + HISTORY + live
+    close = traffic.hour + HOUR + GRACE
 
     published = Published(bench)
     flows, forecasts = (f"{published.prefix}.{name}.v1" for name in ("flows", "rate-forecasts"))
@@ -63,18 +85,29 @@ def run(bench: Bench) -> None:
     bench.create(forecasts, 1)
     collector = PacedCollector(bench.brokers, flows, traffic, {})
     collector.write_until(first)
-    flowseer = bench.flowseer("run", kafka__prefix=published.prefix)
+    flowseer = bench.flowseer("run", binary, kafka__prefix=published.prefix)
+    broker = Jvm(bench.broker_pid)
+
+    def clocks() -> Clocks:
+        return Clocks(time.monotonic(), flowseer.cpu().total, broker.cpu().total)
 
     with closing(reader(bench, partitions(bench, [forecasts]))) as consumer, ThreadPoolExecutor() as threads:
         watch(consumer, flowseer, first - 1)
-        starts = ends(consumer, partitions(bench, bench.topics(published.prefix)))
+        starts = committed_ends(bench, bench.topics(published.prefix))
         flowseer.forget_peak()
-        cpu, broker, started = flowseer.cpu(), bench.broker_cpu(), time.monotonic()
+        started = clocks()
         watching = threads.submit(watch, consumer, flowseer, last)
-        collector.behind = behind = started - first
+        collector.behind = behind = time.monotonic() - first
+
+        def clocks_before_close() -> Clocks:
+            time.sleep(max(0, close - 1 + behind - time.monotonic()))
+            return clocks()
+
+        # In a thread, since a pause in the writing would count as latency.
+        before_close = threads.submit(clocks_before_close)
         collector.write_until(traffic.end, step_millis=50)
-        arrivals, wall = watching.result(), time.monotonic() - started
-    cpu, broker = flowseer.cpu().since(cpu), bench.broker_cpu().since(broker)
+        arrivals = watching.result()
+        steady, whole = before_close.result().since(started), clocks().since(started)
 
     megabytes = flowseer.peak_megabytes()
     truth = traffic.truth(last)
@@ -84,30 +117,65 @@ def run(bench: Bench) -> None:
     flowseer.kill()
     published.check(truth)
 
-    close = traffic.hour + HOUR + GRACE
     spans = {"All": range(first + 1, last + 1), "From the close": range(close, min(close + 15, last + 1))}
-    rows = []
-    for name, span in spans.items():
-        millis = [
+    millis = {
+        f"{name}: {len(span)}": [
             1000 * (arrivals[origin, stream] - behind - origin) for origin in span for stream in STREAMS
         ]
-        rows.append(
-            [f"{name}: {len(span)}", *(f"{each:,.0f}" for each in np.percentile(millis, [50, 99, 100]))]
-        )
-    print(f"One run at {rate:,} flows/s, with {devices:,} devices:\n")
-    table(["Seconds", "p50, ms", "p99, ms", "Most, ms"], *rows)
-    print(f"\nflowseer used {cpu.total / wall:.1%} of a core, and the broker {broker.total / wall:.1%}.")
-    print(f"flowseer's peak memory in that time was {megabytes:,.0f} MB.")
-
+        for name, span in spans.items()
+    }
     written = Counter[str]()
     for message in read(bench, starts):
-        written[message.topic() or ""] += len(message.key() or b"") + len(message)
-    print(f"\nKeys and values written in {wall:.0f} s with one close (there is one an hour), uncompressed:\n")
+        written[(message.topic() or "").split(".")[1]] += size(message)
+    bench.delete(published.prefix)
+    return Result(millis, steady, whole, megabytes, written)
+
+
+def run(bench: Bench) -> None:
+    devices, rate, live = (1_000, 2_000, 6) if bench.short else (100_000, 100_000, 150)
+    live = bench.options.seconds or live
+    # flowseer goes first, so that a broker that is still warming up does not count in its favour.
+    results = {"flowseer": measure(bench, None, devices, rate, live)}
+    if bench.options.reference:
+        results["Reference"] = measure(bench, bench.options.reference, devices, rate, live)
+
+    print(f"One run at {rate:,} synthetic flows/s, with {devices:,} devices:\n")
     table(
-        ["Topic", "kB", "Bytes/s"],
+        ["Program", "Seconds", "p50, ms", "p99, ms", "Most, ms"],
         *(
-            [topic.split(".")[1], f"{size / 1000:,.0f}", f"{size / wall:,.0f}"]
-            for topic, size in written.most_common()
+            [name, span, *(f"{each:,.0f}" for each in np.percentile(millis, [50, 99, 100]))]
+            for name, result in results.items()
+            for span, millis in result.millis.items()
         ),
     )
-    bench.delete(published.prefix)
+
+    print("\nShares of a core. The broker's includes taking in the flows, and leaves out its JIT compiler:\n")
+    table(
+        ["Program", "Seconds", "Its CPU", "Broker's", "Together"],
+        *(
+            [
+                name,
+                f"{span}: {used.wall:.0f}",
+                f"{used.flowseer / used.wall:.1%}",
+                f"{used.broker / used.wall:.1%}",
+                f"{used.cores:.1%}",
+            ]
+            for name, result in results.items()
+            for span, used in (("Steady, before the close", result.steady), ("All", result.whole))
+        ),
+    )
+    if reference := results.get("Reference"):
+        ratio = results["flowseer"].steady.cores / reference.steady.cores
+        print(f"\nSteady, the sum with flowseer is {ratio:.2f} times that with the reference.")
+    peaks = (f"{name} {result.peak_megabytes:,.0f} MB" for name, result in results.items())
+    print(f"\nPeak memory: {', '.join(peaks)}.")
+
+    print("\nKeys and values written with one close (there is one an hour), uncompressed:\n")
+    table(
+        ["Program", "Topic", "kB", "Bytes/s"],
+        *(
+            [name, topic, f"{written / 1000:,.0f}", f"{written / result.whole.wall:,.0f}"]
+            for name, result in results.items()
+            for topic, written in result.written.most_common()
+        ),
+    )

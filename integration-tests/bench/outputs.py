@@ -6,8 +6,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from .bench import Bench, Cpu, Process, Usage
 from .traffic import Outputs
@@ -27,6 +37,18 @@ def partitions(bench: Bench, topics: Sequence[str]) -> list[TopicPartition]:
         for topic in topics
         for number in known[topic].partitions
     ]
+
+
+def committed_ends(bench: Bench, topics: Sequence[str]) -> list[TopicPartition]:
+    """How far a read_committed reader could read each partition now."""
+    wanted = {partition: OffsetSpec.latest() for partition in partitions(bench, topics)}
+    answers = bench.admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
+    return [TopicPartition(each.topic, each.partition, end.result().offset) for each, end in answers.items()]
+
+
+def size(message: Message) -> int:
+    """Its key and value, uncompressed."""
+    return len(message.key() or b"") + len(message)
 
 
 def reader(bench: Bench, starts: list[TopicPartition], ends: bool = False) -> Consumer:
@@ -70,7 +92,8 @@ class Published:
 
     def wait(self, truth: Outputs, *processes: Process) -> None:
         """Sleeps in the client until there are as many messages as there should be."""
-        missing, deadline = len(truth.volumes) + len(truth.rates), time.monotonic() + PATIENCE_SECONDS
+        missing = len(truth.volumes) + len(truth.revisions) + len(truth.rates)
+        deadline = time.monotonic() + PATIENCE_SECONDS
         with closing(reader(self.bench, partitions(self.bench, [self.volumes, self.rates]))) as consumer:
             while missing:
                 missing -= sum(not each.error() for each in consumer.consume(min(missing, 10_000), 0.5))
@@ -80,14 +103,20 @@ class Published:
                     raise TimeoutError(f"{missing} volumes and rates never came")
 
     def check(self, truth: Outputs) -> None:
-        volumes, rates = [], []
+        volumes, revisions, rates = [], [], []
         for message in read(self.bench, partitions(self.bench, [self.volumes, self.rates])):
             row = json.loads(message.value() or b"")
-            if message.topic() == self.volumes:
-                volumes.append(((seconds(row["hour"]), row["device"]), row["bytes"]))
-            else:
+            if message.topic() == self.rates:
                 rates.append(((seconds(row["second"]), row["stream"]), row["flows"]))
-        for name, found, true in ("volumes", volumes, truth.volumes), ("rates", rates, truth.rates):
+            elif (key := (seconds(row["hour"]), row["device"])) in truth.revisions:
+                revisions.append((key, row["bytes"] - row["bytes_at_close"]))
+            else:
+                volumes.append((key, row["bytes"]))
+        for name, found, true in (
+            ("volumes", volumes, truth.volumes),
+            ("revisions", revisions, truth.revisions),
+            ("rates", rates, truth.rates),
+        ):
             if len(found) != len(true) or dict(found) != true:
                 wrong = [(key, value, true.get(key)) for key, value in found if true.get(key) != value]
                 raise AssertionError(
@@ -95,10 +124,14 @@ class Published:
                 )
 
 
-def run_flowseer(bench: Bench, topic: str, truth: Outputs) -> tuple[Usage, Cpu]:
+def run_flowseer(
+    bench: Bench, topic: str, truth: Outputs, binary: Path | None = None, /, **settings: str
+) -> tuple[Usage, Cpu]:
     """What all roles use from their start until the truth is published, and what the broker does."""
     published, broker = Published(bench), bench.broker_cpu()
-    process = bench.flowseer("run", kafka__prefix=published.prefix, kafka__flows_topic=topic)
+    process = bench.flowseer(
+        "run", binary, kafka__prefix=published.prefix, kafka__flows_topic=topic, **settings
+    )
     published.wait(truth, process)
     usage, broker = process.usage(), bench.broker_cpu().since(broker)
     process.stop()

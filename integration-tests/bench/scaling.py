@@ -1,11 +1,10 @@
 """What ten times the flows, ten times the devices and a second `aggregate` worker cost."""
 
-import re
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from .bench import Bench, Process, Usage, spread, table, wait_until
+from .bench import Bench, Usage, share_evenly, spread, table, wait_until
 from .outputs import Published, run_flowseer
 from .traffic import Traffic, Workload
 from .workload import PARTITIONS, Collector, fill
@@ -40,16 +39,6 @@ def compare(bench: Bench, workloads: Sequence[Workload], runs: int) -> None:
     print()
 
 
-def share_evenly(workers: Sequence[Process]) -> bool:
-    """Whether the latest word of each worker is that it has its share of the partitions."""
-    owned = []
-    for worker in workers:
-        worker.check_running()
-        terms = re.findall(r"aggregate: working on partitions \[(.+?)\]", worker.log.read_text())
-        owned.append(terms[-1].split(", ") if terms else [])
-    return {len(each) for each in owned} == {PARTITIONS // len(workers)}
-
-
 def aggregate_seconds(bench: Bench, workload: Workload, count: int) -> float:
     """The CPU time of so many workers together, from the moment at which the input appears."""
     published = Published(bench)
@@ -59,7 +48,8 @@ def aggregate_seconds(bench: Bench, workload: Workload, count: int) -> float:
         bench.flowseer, kafka__prefix=published.prefix, kafka__flows_topic=topic, flows__format="raw"
     )
     workers = [start("run --role aggregate") for _ in range(count)]
-    lanes = start("run --role devices --role rates")
+    downstream = start("run --role devices --role rates")
+    settled = partial(share_evenly, workers, "aggregate", PARTITIONS)
 
     # In one transaction the whole input appears at once, when all workers have joined.
     settings = {"linger.ms": 50, "transactional.id": topic, "transaction.timeout.ms": 600_000}
@@ -67,14 +57,14 @@ def aggregate_seconds(bench: Bench, workload: Workload, count: int) -> float:
     collector.producer.init_transactions()
     collector.producer.begin_transaction()
     truth = collector.close_hour()
-    wait_until("the workers share the partitions", lambda: share_evenly(workers), seconds=60)
+    wait_until("the workers share the partitions", settled, seconds=60)
     before = sum(worker.cpu().total for worker in workers)
     collector.producer.commit_transaction()
-    published.wait(truth, lanes, *workers)
+    published.wait(truth, downstream, *workers)
     seconds = sum(worker.cpu().total for worker in workers) - before
 
-    assert share_evenly(workers), "the partitions changed hands"
-    for process in lanes, *workers:
+    assert settled(), "the partitions changed hands"
+    for process in downstream, *workers:
         process.kill()
     published.check(truth)
     bench.delete(published.prefix)

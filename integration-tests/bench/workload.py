@@ -1,6 +1,7 @@
 """Fills a raw flows topic with seeded NetFlow v9 and heartbeats, as `flowseer collect` would."""
 
 import argparse
+import heapq
 import json
 import os
 import struct
@@ -12,14 +13,16 @@ import numpy as np
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
+from numpy.typing import NDArray
 
-from .traffic import GRACE, HOUR, Flows, Outputs, Traffic, Workload
+from .traffic import GRACE, HOUR, NETWORK, NETWORK_V6, OUTSIDE_V6, Flows, Integers, Outputs, Traffic, Workload
 
 PARTITIONS = 4
 # Java's partitioner puts two of these on each partition.
 SENDERS = [f"192.0.2.{host}" for host in (1, 2, 3, 4, 5, 8, 9, 11)]
 
-TEMPLATE_ID, TEMPLATE_EVERY = 300, 1000
+TEMPLATE_EVERY = 1000
+OPTIONS_ID = 400
 ELEMENTS = {
     "src": (8, 4),
     "dst": (12, 4),
@@ -39,8 +42,52 @@ ELEMENTS = {
     "src_as": (16, 4),
     "dst_as": (17, 4),
 }
-RECORD = np.dtype([(name, f">u{length}") for name, (_, length) in ELEMENTS.items()])
-TEMPLATE = np.array([(0, 8 + 4 * len(ELEMENTS)), (TEMPLATE_ID, len(ELEMENTS)), *ELEMENTS.values()], ">u2")
+ELEMENTS_V6 = ELEMENTS | {"src": (27, 16), "dst": (28, 16), "next_hop": (62, 16)}
+
+
+def flow_set(set_id: int, body: bytes) -> bytes:
+    padding = bytes(-len(body) % 4)
+    return b"".join((struct.pack(">HH", set_id, 4 + len(body) + len(padding)), body, padding))
+
+
+class Template:
+    def __init__(self, template_id: int, elements: dict[str, tuple[int, int]]) -> None:
+        self.id = template_id
+        self.definition = flow_set(
+            0, np.array([(self.id, len(elements)), *elements.values()], ">u2").tobytes()
+        )
+        self.record = np.dtype(
+            [(name, "2>u8" if length == 16 else f">u{length}") for name, (_, length) in elements.items()]
+        )
+
+    def pack(self, columns: dict[str, Integers]) -> bytes:
+        records = np.zeros(len(columns["src"]), self.record)
+        for name in columns.keys() & ELEMENTS.keys():
+            records[name] = as_ipv6(columns[name]) if self.record[name].shape else columns[name]
+        return records.tobytes()
+
+
+TEMPLATES = {4: Template(300, ELEMENTS), 6: Template(301, ELEMENTS_V6)}
+
+
+def as_ipv6(addresses: Integers) -> NDArray[np.uint64]:
+    """The upper and lower half of each."""
+    upper = np.where(
+        addresses >> 24 == NETWORK >> 24, np.uint64(NETWORK_V6 >> 64), np.uint64(OUTSIDE_V6 >> 64)
+    )
+    return np.column_stack([upper, addresses.astype(np.uint64)])
+
+
+def announcements(workload: Workload) -> list[bytes]:
+    """What an exporter repeats now and then: its templates and sampling rate, as sets of one record."""
+    sets = [TEMPLATES[4].definition]
+    if workload.ipv6:
+        sets.append(TEMPLATES[6].definition)
+    if workload.sampling > 1:
+        # The scope is the whole system (1), and the one option is SAMPLING_INTERVAL (34).
+        sets.append(flow_set(1, struct.pack(">7H", OPTIONS_ID, 4, 4, 1, 4, 34, 4)))
+        sets.append(flow_set(OPTIONS_ID, struct.pack(">II", 0, workload.sampling)))
+    return sets
 
 
 class Datagram(NamedTuple):
@@ -49,22 +96,25 @@ class Datagram(NamedTuple):
     payload: bytes
 
 
-def encode(flows: Flows, boot: int) -> Iterator[Datagram]:
-    records = np.zeros(len(flows.src), RECORD)
-    for name, column in flows._replace(start=flows.start - boot, end=flows.end - boot)._asdict().items():
-        if name in ELEMENTS:
-            records[name] = column
-    records["tcp_flags"] = np.where(flows.protocol == 6, 0x1B, 0)
-    count = len(records) // max(len(flows.received), 1)
-    data, size = records.tobytes(), count * RECORD.itemsize
-    padding = bytes(-size % 4)
-    opening = struct.pack(">HH", TEMPLATE_ID, 4 + size + len(padding))
-    rows = zip(flows.received.tolist(), flows.exporter.tolist(), flows.sequence.tolist(), strict=True)
-    for place, (received, exporter, sequence) in enumerate(rows):
-        second, template = received // 1000, b"" if sequence % TEMPLATE_EVERY else TEMPLATE.tobytes()
-        header = struct.pack(">HHIIII", 9, count + bool(template), 1000 * second - boot, second, sequence, 0)
-        body = data[place * size : (place + 1) * size]
-        yield Datagram(received, SENDERS[exporter], b"".join((header, template, opening, body, padding)))
+def encode(flows: Flows, boot: int, workload: Workload) -> Iterator[Datagram]:
+    columns = flows._asdict() | {
+        "start": flows.start - boot,
+        "end": flows.end - boot,
+        "tcp_flags": np.where(flows.protocol == 6, 0x1B, 0),
+    }
+    packed = {version: TEMPLATES[version].pack(columns) for version in set(flows.ip_version.tolist())}
+    announced = announcements(workload)
+    rows = np.column_stack([flows.received, flows.exporter, flows.sequence, flows.ip_version]).tolist()
+    for place, (received, exporter, sequence, version) in enumerate(rows):
+        template = TEMPLATES[version]
+        size = workload.records * template.record.itemsize
+        data = flow_set(template.id, packed[version][place * size : (place + 1) * size])
+        extra = [] if sequence % TEMPLATE_EVERY else announced
+        second = received // 1000
+        header = struct.pack(
+            ">HHIIII", 9, workload.records + len(extra), 1000 * second - boot, second, sequence, 0
+        )
+        yield Datagram(received, SENDERS[exporter], b"".join((header, *extra, data)))
 
 
 class Writer:
@@ -113,7 +163,8 @@ class Collector(Writer):
     def write_until(self, second: int, step_millis: int = 1000) -> None:
         boot = 1000 * (self.traffic.hour - 24 * HOUR)
         for until in range(self.written + step_millis, 1000 * second + 1, step_millis):
-            for received, sender, payload in encode(self.traffic.draw(until), boot):
+            batches = (encode(flows, boot, self.traffic.workload) for flows in self.traffic.exported(until))
+            for received, sender, payload in heapq.merge(*batches):
                 self.beat_until(received)
                 self.pace(received)
                 self.send(payload, key=sender, headers=[("received", b"%d" % received)])
