@@ -13,7 +13,7 @@ settings:
     prefix: flowseer
     partitions: 4  # also the most replicas of aggregate, so state it for an existing topic too
   devices:
-    max_tracked: 1000000  # what the memory limits below allow; raise them together
+    max_tracked: 1000000  # of all replicas together; raise it with the memory limits or devices.replicas
   log:
     format: json
 
@@ -49,7 +49,7 @@ listenAddress: 0.0.0.0  # of HTTP; "[::]" where pods have only IPv6
 # False: `worker` plays all three roles. True: `aggregate`, `devices` and `rates` each get a Deployment.
 perRole: false
 
-# No CPU limits: the device lane takes all the cores that it may for some seconds an hour.
+# No CPU limits: the devices role takes all the cores that it may for some seconds an hour.
 worker:  # 100,000 devices at 100,000 flows a second
   replicas: 1
   resources:
@@ -62,14 +62,14 @@ aggregate:
     requests: {cpu: 500m, memory: 512Mi}
     limits: {memory: 1Gi}
 
-devices:  # a million devices; a second replica stands by
-  replicas: 1
-  resources:
+devices:
+  replicas: 1  # they share 16 shards, evenly at 1, 2, 4, 8 or 16; further ones stand by
+  resources:   # a million devices to a replica
     requests: {cpu: 500m, memory: 2Gi}
     limits: {memory: 3Gi}
 
 rates:
-  replicas: 1
+  replicas: 1  # further ones stand by
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}

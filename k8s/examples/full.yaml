@@ -16,7 +16,9 @@ perRole: true
 autoscaling:
   by: lag
   minReplicas: 2
-rates:
+devices:  # they share the devices
+  replicas: 2
+rates:  # one works, and one stands by
   replicas: 2
 collect:
   enabled: true

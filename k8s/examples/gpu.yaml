@@ -1,4 +1,4 @@
-# The device lane on a GPU, and aggregate scaled by its use of the CPU.
+# The devices role on a GPU, and aggregate scaled by its use of the CPU.
 settings:
   kafka:
     brokers: kafka.kafka.svc:9092

@@ -43,6 +43,11 @@ STORIES = [
     # An hour and the grace is a normal age for devices, and far too old for rates.
     Story("ForecastsStale", {"role": "rates"}, {RATES: (1, 90), DEVICES: steady(3720)}),
     Story("ForecastsStale", {"role": "devices"}, {RATES: steady(1), DEVICES: (3720, 5000)}),
+    Story(
+        "ForecastsStale",
+        {"role": "devices"},
+        {f'{DEVICES},pod="working"': steady(3720), f'{DEVICES},pod="stuck"': (3720, 5000)},
+    ),
     Story("ForecastsMissing", {"role": "rates"}, {RATES: (1, None), DEVICES: steady(3720)}),
     Story("ForecastsMissing", {"role": "devices"}, {RATES: steady(1), DEVICES: (3720, None)}),
     *(
@@ -157,6 +162,26 @@ def test_the_alerts_go_by_the_service_that_is_scraped(manifest):
     services = (item["metadata"] for item in manifest.all("Service").values())
     [job] = (service["name"] for service in services if selector <= service["labels"].items())
     assert all(f'job="{job}"' in rule["expr"] for rule in manifest.alerts())
+
+
+def test_the_dashboard_shows_all_device_workers_together(manifest, tmp_path):
+    values = {
+        'tracked_devices pod="a"': 300,
+        'tracked_devices pod="b"': 200,
+        f'{DEVICES},pod="a"': 60,
+        f'{DEVICES},pod="b"': 5000,
+    }
+    inputs = [input_series(series, "flows", [value]) for series, value in values.items()]
+    checks = []
+    for part, expected in ("tracked_devices", 500), ('role="devices"', 5000):
+        [query] = (query for query in manifest.dashboard_queries() if part in query)
+        query = query.replace("$namespace", "flows").replace("$job", "flowseer-metrics")
+        checks.append(
+            {"expr": query, "eval_time": "1m", "exp_samples": [{"labels": "{}", "value": expected}]}
+        )
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    (tmp_path / "test.json").write_text(json.dumps({"tests": [test]}))
+    tool(PROMTOOL, "test", "rules", tmp_path / "test.json")
 
 
 def test_all_queries_and_messages_are_valid(manifest, tmp_path):

@@ -118,6 +118,23 @@ def test_a_pod_for_each_role_forecasts_and_has_what_the_monitors_read(sandbox, s
     stop(pods)
 
 
+def test_device_pods_share_the_shards_and_one_takes_over_from_the_other(sandbox, settings):
+    manifest = render("full", settings=settings)
+    pods = start(sandbox, manifest, "aggregate devices rates serve")
+    first, second = pods["devices"], start(sandbox, manifest, "devices")["devices"]
+
+    def has_shards(pod, count):
+        return f'flowseer_owned_partitions{{role="devices"}} {count}\n' in pod.metrics()
+
+    wait_until("each has half of the shards", lambda: has_shards(first, 8) and has_shards(second, 8))
+    pods["aggregate"].exec(f"{TRAFFIC} --duration 2h --live")
+    wait_for_forecasts(pods["serve"], TOKEN)
+
+    stop({"devices": second})
+    wait_until("the other has all shards", lambda: has_shards(first, 16) and first.passes_probes())
+    stop(pods)
+
+
 def start_secured_kafka(sandbox, password):
     """Returns its address, where it wants TLS and SCRAM, and its certificate."""
     (cert, key), ports = certificate(sandbox.folder), [free_port() for _ in range(3)]

@@ -12,6 +12,12 @@ def test_the_default_is_one_deployment():
     assert list(render(settings={"kafka": {"brokers": "kafka"}}).pods()) == ["worker"]
 
 
+def test_device_workers_keep_their_number_while_aggregate_is_scaled():
+    deployments = render("full", devices={"replicas": 4}).all("Deployment")
+    assert deployments["devices"]["spec"]["replicas"] == 4
+    assert "replicas" not in deployments["aggregate"]["spec"]
+
+
 def test_settings_keep_their_types(sandbox):
     settings = {
         "devices": {"max_tracked": 20_000_000, "only_senders": True},

@@ -13,13 +13,14 @@ spec:
       rules:
         {{- range $role, $age := dict "rates" $limits.rateAgeSeconds "devices" $limits.deviceAgeSeconds }}
         {{- $series := printf "flowseer_forecast_age_seconds{%s, role=%q}" $ours $role }}
+        {{- /* Each devices worker forecasts its own shards, so one that is stuck must not hide behind the rest. */}}
         - alert: FlowseerForecastsStale
-          expr: min by ({{ $by }}) ({{ $series }}) > {{ int $age }}
+          expr: {{ eq $role "devices" | ternary "max" "min" }} by ({{ $by }}) ({{ $series }}) > {{ int $age }}
           for: 5m
           labels: {severity: critical, role: {{ $role }}}
           annotations:
-            summary: The newest forecast of {{ $role }} is over {{ int $age }} seconds old.
-        {{- /* A new lane has no age until its first window closes. */}}
+            summary: The newest forecast of {{ $role }}{{ if eq $role "devices" }} in some shard{{ end }} is over {{ int $age }} seconds old.
+        {{- /* A new role has no age until its first window closes. */}}
         - alert: FlowseerForecastsMissing
           expr: absent({{ $series }})
           for: {{ add $age 300 }}s

@@ -35,6 +35,7 @@ spec:
   {{- /* A pod is not ready while it loads its state. */}}
   progressDeadlineSeconds: 1800
   strategy:
+    {{- /* A new pod that waits for an older release's workers to go is ready, so the rollout goes on. */}}
     {{- /* The new pod may need the old one's GPU. */}}
     rollingUpdate: {{ eq $options.target "cuda" | ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" }}
   selector:
