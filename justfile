@@ -52,7 +52,7 @@ bench *arguments: (setup "build checkout kafka onnxruntime programs python strea
 
 # Try some benchmarks on tiny workloads
 bench-test: (setup "build checkout kafka onnxruntime programs python streams") build
-    cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench --short --runs 1 throughput close pcap cuda lookup
+    cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench --short --runs 1 throughput close shards revision pcap cuda lookup
 
 # Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails
 chaos faults="100" seed="1": (setup "build checkout kafka onnxruntime") (build "--release")

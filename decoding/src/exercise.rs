@@ -2,11 +2,11 @@
 //! property tests both call these.
 
 use flowseer_schemas::Millis;
-use flowseer_schemas::stored::{Changes, State};
+use flowseer_state::{Changes, State};
 
 use crate::capture::{Capture, Content};
 use crate::datagram::{Datagram, Decoded, Decoder, sending_order};
-use crate::message::{Look, akvorado, goflow2, json_flows};
+use crate::message::{DetectedFormat, akvorado, goflow2, json_flows};
 use crate::text::cells::{Calendar, DateOrder, Tz};
 use crate::text::fields::{Columns, Fields};
 use crate::text::objects::{Objects, Piece};
@@ -47,10 +47,8 @@ fn datagrams(input: &[u8]) {
     }
     let [steady, restarted] = outs;
     assert!(steady.flows.len() + steady.abandoned.len() <= input.len());
-    assert_eq!(
-        (steady.flows, steady.abandoned, steady.slips),
-        (restarted.flows, restarted.abandoned, restarted.slips)
-    );
+    assert!(steady.flows.iter().eq(restarted.flows.iter()));
+    assert_eq!((steady.abandoned, steady.sequence_gaps), (restarted.abandoned, restarted.sequence_gaps));
 }
 
 fn sflow(input: &[u8]) {
@@ -63,7 +61,7 @@ fn sflow(input: &[u8]) {
 
 fn message(input: &[u8]) {
     let mut flows = Vec::new();
-    Look::of(input);
+    DetectedFormat::of(input);
     let _ = akvorado::RawFlow::parse(input).map(|raw| raw.datagram().is_ok());
     let outcome = json_flows(input, Calendar::default(), NOW, &mut Default::default(), &mut flows);
     assert!(flows.len() <= if outcome.is_ok() { input.len() } else { 0 });

@@ -1,10 +1,10 @@
-//! Every parser of outside input: bytes in, [`Flow`]s or a [`Fault`] out.
+//! Every parser of outside input: bytes in, [`FlowColumns`] or a [`Fault`] out.
 //!
 //! A flow holds what its exporter said. Nothing here scales a counter, corrects a clock or drops a duplicate.
-//! The crate needs no Arrow, so it builds in seconds for fuzzing.
+//! Columns are plain vectors in Arrow's layout. The crate itself needs no Arrow, so it builds in seconds for fuzzing.
 
-mod address;
 pub mod capture;
+mod columns;
 pub mod datagram;
 pub mod exercise;
 mod fault;
@@ -13,6 +13,7 @@ pub mod message;
 mod packet;
 pub mod text;
 
-pub use address::Address;
+pub use columns::{Column, FlowColumns, Run};
 pub use fault::Fault;
 pub use flow::{Counts, Direction, Flow, Sampling};
+pub use flowseer_schemas::Address;

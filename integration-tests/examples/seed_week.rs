@@ -1,6 +1,6 @@
-//! For a benchmark: gives the device lane a synthetic week's state, without the hours that forecasting it would take.
+//! For a benchmark: gives the device role a synthetic week's state, without the hours that forecasting it would take.
 //!
-//! Usage: seed_week BROKERS STATE_TOPIC,... MODEL UNIX_SECONDS, with one address a line as input. The week ends at that
+//! Usage: seed_week BROKERS PREFIX,... MODEL UNIX_SECONDS, with one address a line as input. The week ends at that
 //! time. Devices early in the list are active more often, and 28% of all are in any hour.
 
 use std::error::Error;
@@ -8,15 +8,15 @@ use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use flowseer_decoding::Address;
-use flowseer_operators::device::Device;
-use flowseer_operators::devices::{DeviceForecaster, HourWindows};
+use flowseer_kafka::state::{CHUNK_BYTES, slot_of};
 use flowseer_operators::inference::{Model, Processor, Runtime};
-use flowseer_operators::partial::{DeviceSums, Partial, Report, Share};
 use flowseer_operators::settings::Settings;
+use flowseer_operators::stage::{DeviceStage, Stage};
 use flowseer_schemas::contract::Task;
-use flowseer_schemas::stored::{CHUNK_BYTES, Changes};
-use flowseer_schemas::{Hour, Second};
+use flowseer_schemas::topics::Topic;
+use flowseer_schemas::{Address, Device, Hour, SHARDS, Second};
+use flowseer_state::sums::{Coverage, DeviceBytes, DeviceSums, Point, PointSums, Side, WatermarkUpdate};
+use flowseer_state::{Changes, State};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rdkafka::ClientConfig;
@@ -25,53 +25,74 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 const PARTITIONS: u32 = 4;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, brokers, topics, model, end] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("usage: seed_week BROKERS STATE_TOPIC,... MODEL UNIX_SECONDS".into());
+    let [_, brokers, prefixes, model, end] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("usage: seed_week BROKERS PREFIX,... MODEL UNIX_SECONDS".into());
     };
     let devices = std::io::stdin().lines().map(|line| Ok(Device::Prefix(line?.parse::<IpAddr>()?.into())));
     let devices: Vec<_> = devices.collect::<Result<_, Box<dyn Error>>>()?;
     let runtime = Runtime::load(std::env::var("ORT_DYLIB_PATH")?.as_ref(), NonZeroUsize::MIN)?;
     let model = Model::load(&runtime, Processor::Cpu, &std::fs::read(model)?, Task::Devices, model)?;
-    let (settings, end, mut rng) =
-        (Settings::default(), Second(end.parse()?).hour(), ChaCha8Rng::seed_from_u64(1));
-    let (mut windows, mut forecaster) =
-        (HourWindows::new(&settings), DeviceForecaster::new(&settings, model)?);
-    forecaster.limit_to(end..end);
+    let mut settings = Settings::default();
+    settings.devices.max_tracked = settings.devices.max_tracked.max(2 * devices.len());
+    let end = Second(end.parse()?).hour();
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    let mut stage = DeviceStage::new(&settings, model)?;
+    stage.limit_to(end..end, 0);
 
+    let mut state = State::new();
     for hour in (end.0 - 168..end.0).map(Hour) {
         for partition in 0..PARTITIONS {
-            let mut shares = Vec::new();
+            let point = Point { exporter: Address::v4(partition + 1), side: Side::Ingress };
+            let mut shards =
+                vec![PointSums { close: hour, hour, point, devices: Vec::new(), sample: Vec::new() }; SHARDS];
             for (rank, device) in
                 devices.iter().enumerate().skip(partition as usize).step_by(PARTITIONS as usize)
             {
                 let weight = (devices.len() as f64 / (rank + 1) as f64).sqrt();
                 if rng.random_bool((0.15 * weight).min(1.0)) {
                     let bytes = (weight * rng.random_range(7.0..16.0_f64).exp()) as u64;
-                    shares.push((
-                        device.clone(),
-                        Share { bytes, unscaled: bytes, lowest_key: rng.random(), sent: true },
-                    ));
+                    let bytes =
+                        DeviceBytes { bytes: [bytes / 4, bytes - bytes / 4], lowest_hash: rng.random() };
+                    shards[device.shard()].devices.push((device.clone(), bytes));
                 }
             }
-            let passed = Some((hour + 1).first_second() + settings.devices.grace.as_secs() as i64);
-            let mut report = Report { partition, partitions: PARTITIONS, passed, ..Report::default() };
-            report.evidence.listened.insert(hour.first_second()..(hour + 1).first_second());
-            let rows = vec![DeviceSums { close: hour, hour, exporter: Address::v4(partition + 1), shares }];
-            windows.accept(Partial { rows, report }, &forecaster);
+            let update = WatermarkUpdate {
+                partition,
+                partitions: PARTITIONS,
+                watermark: Some((hour + 1).first_second() + settings.devices.grace.as_secs() as i64),
+                coverage: Coverage {
+                    heartbeats: vec![(hour.first_second(), (hour + 1).first_second())],
+                    ..Coverage::default()
+                },
+                ..WatermarkUpdate::default()
+            };
+            for (shard, sums) in shards.into_iter().enumerate() {
+                stage.accept(
+                    shard,
+                    DeviceSums {
+                        points: vec![sums],
+                        hours: [(hour, hour)].into(),
+                        updates: vec![update.clone()],
+                    },
+                );
+            }
         }
-        windows.close_next(&mut forecaster)?.ok_or("the hour did not close")?;
+        stage.close_next()?.ok_or("the hour did not close")?;
+        let mut changes = Changes::default();
+        stage.save(&mut changes)?;
+        changes.apply_to(&mut state);
     }
 
-    let mut changes = Changes::default();
-    windows.save(&mut changes).and_then(|()| forecaster.save(&mut changes))?;
     let producer: BaseProducer =
         ClientConfig::new().set("bootstrap.servers", brokers).set("compression.type", "lz4").create()?;
+    let topics = Vec::from_iter(prefixes.split(',').map(|prefix| Topic::DeviceState.name(prefix)));
     for (topic, (entry, value)) in
-        topics.split(',').flat_map(|topic| changes.0.iter().map(move |change| (topic, change)))
+        topics.iter().flat_map(|topic| state.iter().map(move |entry| (topic, entry)))
     {
-        for (index, piece) in value.as_deref().unwrap_or_default().chunks(CHUNK_BYTES).enumerate() {
+        for (index, piece) in value.chunks(CHUNK_BYTES).enumerate() {
             let key = format!("{entry}#{index}");
-            producer.send(BaseRecord::to(topic).key(&key).payload(piece)).map_err(|(error, _)| error)?;
+            let record = BaseRecord::to(topic).key(&key).payload(piece).partition(slot_of(entry) as i32);
+            producer.send(record).map_err(|(error, _)| error)?;
         }
         while producer.in_flight_count() > 64 {
             producer.poll(Duration::from_millis(1));

@@ -47,7 +47,7 @@ def assert_works(user):
         status = get(f"{address}/api/v1/status")[1]
         return status["rates"]["state"] == status["devices"]["state"] == "fresh"
 
-    wait_until("both lanes forecast", is_forecasting)
+    wait_until("both roles forecast", is_forecasting)
 
 
 def test_the_wheel_finds_onnx_runtime_and_python_by_itself(user):

@@ -13,7 +13,7 @@ pub enum Error {
     #[error("model {model}: {problem}")]
     Model { model: String, problem: String },
     #[error(transparent)]
-    Stored(#[from] flowseer_schemas::stored::Error),
+    Stored(#[from] flowseer_state::Error),
     #[error(transparent)]
     Query(#[from] DataFusionError),
     #[error(transparent)]

@@ -1,23 +1,30 @@
 //! flowseer's logic: plain structs that are handed records and give back results.
 //!
-//! Nothing here has a socket or a clock, so a live run and a backtest drive the same code. A datagram
-//! goes through [`aggregate`], and on as a [`partial`] to [`devices`] and [`rates`].
+//! Nothing here has a socket or a clock, so a live run and a backtest drive the same code. There is a module for
+//! each step, in the order of the data:
+//!
+//! ```text
+//! aggregate:  decode ▶ watermark ▶ normalise ▶ pre_aggregate
+//!                                                 │ sums
+//! stage:      window ▶ deduplicate ▶ history ▶ threshold ▶ forecast
+//! ```
 
 pub mod aggregate;
-pub mod coverage;
-pub mod device;
-pub mod devices;
+mod deduplicate;
 mod error;
 pub mod exporters;
-mod frontier;
+pub mod forecast;
+mod history;
 pub mod inference;
-pub mod partial;
+pub mod networks;
+mod normalise;
+mod pre_aggregate;
 mod query;
-pub mod rates;
-mod sample;
-pub mod scoring;
 pub mod settings;
-pub mod synthetic;
+pub mod stage;
 pub mod tally;
+mod threshold;
+pub mod watermark;
+mod window;
 
 pub use error::{Error, Result};

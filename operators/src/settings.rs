@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use flowseer_decoding::Direction;
 use flowseer_decoding::message::Format;
 use flowseer_decoding::text::cells::Calendar;
 use flowseer_schemas::contract::{Definitions, MAX_STEPS};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::device::addresses_or_networks;
-use crate::exporters::ExporterSettings;
+use crate::networks::{DeviceMap, addresses_or_networks};
 use crate::{Error, Result};
 
 const MINUTE: u64 = 60;
@@ -110,6 +110,12 @@ impl Default for DeviceSettings {
     }
 }
 
+impl DeviceSettings {
+    pub(crate) fn map(&self) -> DeviceMap {
+        DeviceMap::new(&self.networks, self.ipv4_prefix, self.ipv6_prefix)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ThresholdSettings {
@@ -168,6 +174,32 @@ impl Default for RateSettings {
             calibration: Duration::from_secs(10 * MINUTE),
             anomaly_threshold: 4.2,
         }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExporterSettings {
+    #[serde(deserialize_with = "addresses_or_networks")]
+    pub addresses: Vec<IpNet>,
+    pub default_sampling_rate: Option<u32>,
+    pub sampling_rate: Option<u32>,
+    pub direction: Option<Direction>,
+    pub in_interfaces: Option<Vec<u32>>,
+    pub out_interfaces: Option<Vec<u32>>,
+    pub layer: Option<String>,
+}
+
+impl ExporterSettings {
+    fn validate(&self) -> Result<()> {
+        if self.addresses.is_empty() {
+            return Err(Error::setting(
+                "exporters.addresses",
+                "each entry has to name an address or a network",
+            ));
+        }
+        within("exporters.default_sampling_rate", self.default_sampling_rate.unwrap_or(1), 1..=u32::MAX, "")?;
+        within("exporters.sampling_rate", self.sampling_rate.unwrap_or(1), 1..=u32::MAX, "")
     }
 }
 

@@ -47,7 +47,7 @@ counters! {
     PredicateFailures "predicate_failures" "records on which a stream's predicate failed",
     UndecodableMessages "undecodable_messages" "messages set aside, in whole or in part",
     LostMessages "lost_messages" "messages that retention deleted before they were read",
-    RefusedModels "refused_models" "deployments of models that a lane refused",
+    RefusedModels "refused_models" "deployments of models that a role refused",
     UnreadableRows "unreadable_rows" "rows and JSON objects set aside",
     SkippedPackets "skipped_packets" "captured packets that are not UDP",
     SkippedFiles "skipped_files" "files that are empty, or in a folder and no input",

@@ -50,14 +50,17 @@ fn print_flows(args: &Args, config: &Config) -> Result<()> {
                 }
                 heartbeat.iter().for_each(|heartbeat| decoder.sweep(heartbeat.time(), &mut decoded));
             }
-            Some((_, Event::Flows(flows))) => (decoded.flows, understood) = (flows, true),
+            Some((_, Event::Flows(flows))) => {
+                decoded.flows.extend(&flows);
+                understood = true;
+            }
             Some((_, Event::NotUdp)) => {}
             Some((_, Event::Unreadable(rejected))) => complaints.add(&rejected),
             None => more = decoder.finish(&mut decoded),
         }
         let Decoded { flows, abandoned, .. } = std::mem::take(&mut decoded);
         abandoned.into_iter().for_each(|set| complaints.add(&set.into()));
-        for flow in flows {
+        for flow in flows.iter() {
             serde_json::to_writer(&mut out, &flow.json()).map_err(std::io::Error::from)?;
             out.write_all(b"\n")?;
         }

@@ -9,14 +9,15 @@ use rdkafka::producer::Producer;
 use serde::Deserialize;
 
 use crate::config::Config;
-use crate::kafka::producer::{Mode, Sender};
-use crate::kafka::{Cluster, REQUEST_TIMEOUT};
-use crate::live::deployment;
-use crate::models::{Files, Models};
+use crate::live::{deployment, wiring};
+use crate::models::Models;
+use flowseer_kafka::producer::{Mode, Sender};
+use flowseer_kafka::{Cluster, REQUEST_TIMEOUT};
+use flowseer_state::models::Files;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// As `train` writes it. It replaces all of a lane's models; a lane that it has no new model for keeps its own
+    /// As `train` writes it. It replaces all of a role's models; a role that it has no new model for keeps its own
     #[arg(value_name = "DIR", required_unless_present = "reset")]
     folder: Option<PathBuf>,
     /// Go back to the models in `inference.models`, or the built-in ones
@@ -25,7 +26,7 @@ pub struct Args {
     /// Deploy even models that `train` found no better than those in use
     #[arg(long)]
     force: bool,
-    /// Deploy only the lanes whose new models `train` found better, and succeed even if there is none
+    /// Deploy only the roles whose new models `train` found better, and succeed even if there is none
     #[arg(long, conflicts_with_all = ["force", "reset"])]
     if_better: bool,
 }
@@ -71,18 +72,18 @@ fn tasks_to_deploy(folder: &Path, args: &Args) -> Result<Vec<Task>> {
     ensure!(
         args.force || worse.is_empty(),
         "`train` found the models for {worse:?} no better than those in use; --force deploys them anyway, and \
-         --if-better the other lane's"
+         --if-better the other role's"
     );
     ensure!(!tasks.is_empty(), "{} names no model that was trained", report.display());
     Ok(tasks)
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let mut lanes = Vec::new();
+    let mut roles = Vec::new();
     match &args.folder {
-        None => lanes.extend(Task::ALL.map(|task| (task, Files::default()))),
+        None => roles.extend(Task::ALL.map(|task| (task, Files::default()))),
         Some(folder) => {
-            // The lanes check them too, but could only say so in their logs.
+            // The roles check them too, but could only say so in their logs.
             let models = Models::open(&config.inference)?;
             for task in tasks_to_deploy(folder, args)? {
                 let files = models.read(Some(folder), task)?;
@@ -90,25 +91,25 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
                     Task::Devices => drop(models.devices(&files, &config.settings())?),
                     Task::Rates => drop(models.rates(&files, &config.settings())?),
                 }
-                lanes.push((task, files));
+                roles.push((task, files));
             }
         }
     }
 
-    if lanes.is_empty() {
+    if roles.is_empty() {
         return Ok(());
     }
     let cluster = Cluster::connect(&config.kafka)?;
     cluster.check_coordinators()?;
-    cluster.create_topics(&Vec::from_iter(lanes.iter().map(|(task, _)| deployment::lane(*task).input)))?;
+    cluster.create_topics(&Vec::from_iter(roles.iter().map(|(task, _)| wiring::of_task(*task).input)))?;
     // One id and one transaction, so that two deployments cannot mix and half of one never arrives.
     let sender = Sender::new(
         &cluster,
-        Mode::Transactional { id: &format!("{}.deploy.0", config.kafka.prefix), is_lane: false },
+        Mode::Transactional { id: &format!("{}.deploy.0", config.kafka.prefix), is_large: false },
     )?;
     sender.producer.init_transactions(REQUEST_TIMEOUT)?;
     sender.producer.begin_transaction()?;
-    for (task, files) in &lanes {
+    for (task, files) in &roles {
         deployment::messages(*task, files)?
             .into_iter()
             .try_for_each(|piece| sender.send_to(&config.kafka.topic(piece.topic), piece))?;
@@ -117,7 +118,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         .producer
         .commit_transaction(REQUEST_TIMEOUT)
         .context("the models may or may not be deployed; run this again")?;
-    for (task, Files(files)) in &lanes {
+    for (task, Files(files)) in &roles {
         let names = Vec::from_iter(files.iter().map(|(name, _)| name.as_str())).join(", ");
         let names = if files.is_empty() { "the configured models" } else { &names };
         println!("{}: from the next window on, {names}", task.name());

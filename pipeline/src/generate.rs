@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flowseer_decoding::datagram::Datagram;
-use flowseer_operators::synthetic::{Export, Generator, Scenario};
+use flowseer_evaluation::synthetic::{Export, Generator, Scenario};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Millis, Second};
 use tracing::info;
@@ -14,8 +14,8 @@ use crate::clock::{self, Shutdown, time_argument};
 use crate::config::Config;
 use crate::files::capture::CaptureWriter;
 use crate::files::progress_bar;
-use crate::kafka::Cluster;
-use crate::kafka::flows::FlowsWriter;
+use crate::flows_topic::writer::FlowsWriter;
+use flowseer_kafka::Cluster;
 
 const LIVE_HEARTBEAT_MILLIS: i64 = 100;
 /// History needs no low latency, only heartbeats well within the collector time-out.

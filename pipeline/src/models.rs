@@ -5,25 +5,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use flowseer_operators::forecast::RateModels;
 use flowseer_operators::inference::{Model, Processor, Runtime};
-use flowseer_operators::rates::RateModels;
 use flowseer_operators::settings::Settings;
 use flowseer_schemas::contract::Task;
-use serde::{Deserialize, Serialize};
+use flowseer_state::models::Files;
 use tracing::{info, warn};
 
 use crate::config::{InferenceConfig, Provider};
 use crate::environment;
 use crate::service::metrics::METRICS;
 
-/// Of one lane's models together. They are held in memory and in the lane's state.
+/// Of one role's models together. They are held in memory and in the role's state.
 pub const MAX_BYTES: usize = 256 << 20;
 
 const DEFAULT_THREADS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
-
-/// One lane's model files, by name.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Files(pub Vec<(String, Vec<u8>)>);
 
 fn starter(task: Task) -> &'static [u8] {
     match task {
@@ -32,37 +28,34 @@ fn starter(task: Task) -> &'static [u8] {
     }
 }
 
-impl Files {
-    /// With no folder, the starter.
-    pub fn read(folder: Option<&Path>, task: Task) -> Result<Self> {
-        let Some(folder) = folder else {
-            return Ok(Self(vec![(task.file_name().to_owned(), starter(task).to_vec())]));
-        };
-        ensure!(
-            folder.join(task.file_name()).exists(),
-            "the model {} is missing",
-            folder.join(task.file_name()).display()
-        );
-        let mut names = Vec::new();
-        for entry in folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))? {
-            names.extend(entry?.file_name().into_string().ok().filter(|name| task.has_file(name)));
-        }
-        names.sort();
-        let bytes: u64 =
-            names.iter().flat_map(|name| folder.join(name).metadata()).map(|file| file.len()).sum();
-        ensure!(
-            bytes <= MAX_BYTES as u64,
-            "the {} models in {} take more than {MAX_BYTES} bytes",
-            task.name(),
-            folder.display()
-        );
-        let read = |name: String| {
-            let onnx = std::fs::read(folder.join(&name))
-                .with_context(|| format!("cannot read the model {}", folder.join(&name).display()))?;
-            Ok((name, onnx))
-        };
-        names.into_iter().map(read).collect::<Result<_>>().map(Self)
+/// With no folder, the starter.
+pub fn read_files(folder: Option<&Path>, task: Task) -> Result<Files> {
+    let Some(folder) = folder else {
+        return Ok(Files(vec![(task.file_name().to_owned(), starter(task).to_vec())]));
+    };
+    ensure!(
+        folder.join(task.file_name()).exists(),
+        "the model {} is missing",
+        folder.join(task.file_name()).display()
+    );
+    let mut names = Vec::new();
+    for entry in folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))? {
+        names.extend(entry?.file_name().into_string().ok().filter(|name| task.has_file(name)));
     }
+    names.sort();
+    let bytes: u64 = names.iter().flat_map(|name| folder.join(name).metadata()).map(|file| file.len()).sum();
+    ensure!(
+        bytes <= MAX_BYTES as u64,
+        "the {} models in {} take more than {MAX_BYTES} bytes",
+        task.name(),
+        folder.display()
+    );
+    let read = |name: String| {
+        let onnx = std::fs::read(folder.join(&name))
+            .with_context(|| format!("cannot read the model {}", folder.join(&name).display()))?;
+        Ok((name, onnx))
+    };
+    names.into_iter().map(read).collect::<Result<_>>().map(Files)
 }
 
 pub struct Models {
@@ -86,7 +79,7 @@ impl Models {
 
     /// `folder` takes the place of the setting `inference.models`.
     pub fn read(&self, folder: Option<&Path>, task: Task) -> Result<Files> {
-        Files::read(folder.or(self.folder.as_deref()), task)
+        read_files(folder.or(self.folder.as_deref()), task)
     }
 
     pub fn devices(&self, files: &Files, settings: &Settings) -> Result<Model> {

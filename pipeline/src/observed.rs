@@ -11,7 +11,7 @@ const MAX_EXPORTERS_SHOWN: usize = 50;
 
 /// Something that was late, discarded or matched no device.
 #[derive(Serialize, JsonSchema)]
-pub struct Blemish {
+pub struct QualityIssue {
     counter: &'static str,
     meaning: &'static str,
     amount: u64,
@@ -19,12 +19,12 @@ pub struct Blemish {
     share: Option<f64>,
 }
 
-pub fn quality(tally: &Tally) -> Vec<Blemish> {
+pub fn quality(tally: &Tally) -> Vec<QualityIssue> {
     use Counter::*;
-    let blemish = |(counter, whole): (Counter, Option<Counter>)| {
+    let issue = |(counter, whole): (Counter, Option<Counter>)| {
         let (amount, whole) = (tally.get(counter), whole.map_or(0, |whole| tally.get(whole)));
         let share = (whole > 0).then(|| amount as f64 / whole as f64);
-        Blemish { counter: counter.name(), meaning: counter.meaning(), amount, share }
+        QualityIssue { counter: counter.name(), meaning: counter.meaning(), amount, share }
     };
     [
         (LateRecords, Some(Records)),
@@ -39,7 +39,7 @@ pub fn quality(tally: &Tally) -> Vec<Blemish> {
         (TooOldBytes, Some(ReportedBytes)),
         (OverDeviceLimitBytes, Some(ReportedBytes)),
     ]
-    .map(blemish)
+    .map(issue)
     .into()
 }
 
@@ -109,5 +109,11 @@ impl Observed {
         self.exporter_lines().iter().for_each(|line| info!("{line}"));
         self.warn();
         !counters.is_empty()
+    }
+}
+
+impl flowseer_kafka::worker::Observations for Observed {
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        self.tally.iter().map(|(counter, amount)| (counter.name(), amount)).collect()
     }
 }

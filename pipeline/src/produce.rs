@@ -9,8 +9,8 @@ use crate::clock::{self, Shutdown};
 use crate::config::Config;
 use crate::files::recording::{Event, Recording};
 use crate::files::{Complaints, Inputs};
-use crate::kafka::Cluster;
-use crate::kafka::flows::{FlowsWriter, json_lines};
+use crate::flows_topic::writer::{FlowsWriter, json_lines};
+use flowseer_kafka::Cluster;
 
 #[derive(clap::Args)]
 pub struct Args {

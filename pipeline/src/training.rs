@@ -10,9 +10,9 @@ use tracing::info;
 
 use crate::clock::Shutdown;
 use crate::config::Config;
-use crate::kafka::Cluster;
 use crate::live::deployment;
-use crate::models::Files;
+use flowseer_kafka::Cluster;
+use flowseer_state::models::Files;
 
 macro_rules! sources {
     ($($path:literal)*) => {
@@ -103,7 +103,7 @@ fn models_in_use(task: Task, deployed: bool, config: &Config) -> Result<Files> {
             return Ok(files);
         }
     }
-    Files::read(config.inference.models.as_deref(), task)
+    crate::models::read_files(config.inference.models.as_deref(), task)
 }
 
 #[cfg(test)]

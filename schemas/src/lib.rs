@@ -2,14 +2,17 @@
 //!
 //! A service that only consumes forecasts can depend on this crate without DataFusion or ort.
 
+mod address;
 pub mod admission;
 pub mod contract;
+mod device;
 pub mod hash;
 pub mod messages;
 pub mod raw;
-pub mod stored;
 pub mod tables;
 pub mod time;
 pub mod topics;
 
+pub use address::Address;
+pub use device::{Device, SHARDS, shard_of};
 pub use time::{Hour, Millis, Second};

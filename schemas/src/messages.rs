@@ -13,7 +13,13 @@ use crate::{Hour, Second};
 pub struct Volume {
     pub hour: Hour,
     pub device: Arc<str>,
+    /// Sent and received together.
     pub bytes: u64,
+    /// Null where the input, or history from format version 1, does not tell the directions apart.
+    #[serde(default)]
+    pub bytes_sent: Option<u64>,
+    #[serde(default)]
+    pub bytes_received: Option<u64>,
     pub bytes_at_close: u64,
     pub elephant: bool,
     /// Flow input covers the hour only in part.

@@ -58,6 +58,8 @@ impl Table {
                 of("bytes_at_close", Int64),
                 of("elephant", Boolean),
                 of("partial", Boolean),
+                Field::new("bytes_sent", Int64, true),
+                Field::new("bytes_received", Int64, true),
             ],
             Self::Revisions => vec![time("hour"), of("device", Utf8), time("as_of"), of("bytes", Int64)],
             Self::Thresholds => vec![time("hour"), of("bytes", Int64), of("observed", Float32)],

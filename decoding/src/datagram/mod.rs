@@ -1,7 +1,7 @@
 //! Decodes what exporters send: NetFlow v5, NetFlow v9 (RFC 3954), IPFIX (RFC 7011) and sFlow v5.
 //!
-//! A template is compiled once into the offsets of the fields that matter. After that a record costs a few
-//! loads and no allocation. What the decoder remembers depends on the datagrams and their order alone.
+//! A template is compiled once into the offsets of the fields that matter. After that a data set is read
+//! column by column. What the decoder remembers depends on the datagrams and their order alone.
 
 pub mod build;
 mod netflow;
@@ -12,15 +12,14 @@ mod sflow;
 mod tests;
 mod wire;
 
-use flowseer_schemas::stored::{self, Changes, State, Tracked};
 use flowseer_schemas::{Hour, Millis, Second};
-use serde::{Deserialize, Serialize};
+use flowseer_state::decoder::{DomainId, DomainState, Protocol, Sequence};
+use flowseer_state::{Changes, Journal, State};
 
 use self::netflow::Templates;
 use self::quota::Quota;
-use self::sequence::Sequence;
-pub use self::sequence::Slip;
-use crate::{Address, Fault, Flow};
+pub use self::sequence::SequenceGap;
+use crate::{Address, Fault, FlowColumns};
 
 const MAX_DATAGRAM_BYTES: usize = 65_535;
 const DOMAINS: Quota = Quota::new(1_024, "domains of an exporter", 262_144, "domains of all exporters");
@@ -33,23 +32,6 @@ pub struct Datagram<'a> {
     pub exporter: Address,
     pub received: Millis,
     pub payload: &'a [u8],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum Protocol {
-    V5,
-    V9,
-    Ipfix,
-    Sflow,
-}
-
-/// The part of an exporter that has its own templates and sequence numbers. The UDP source port is no part of
-/// it, since that changes when an exporter restarts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct DomainId {
-    exporter: Address,
-    protocol: Protocol,
-    number: u32,
 }
 
 /// Where a datagram stands in its domain's sequence.
@@ -74,9 +56,9 @@ pub struct Abandoned {
 /// What calls of a [`Decoder`] have yielded. The caller takes it out.
 #[derive(Debug, Default)]
 pub struct Decoded {
-    pub flows: Vec<Flow>,
+    pub flows: FlowColumns,
     pub abandoned: Vec<Abandoned>,
-    pub slips: Vec<(Address, Slip)>,
+    pub sequence_gaps: Vec<(Address, SequenceGap)>,
     /// Exporters for which data sets have been held or let go.
     pub holding_changed: Vec<Address>,
 }
@@ -84,6 +66,11 @@ pub struct Decoded {
 /// Whether a payload starts as a flow export does.
 pub fn is_flow_export(payload: &[u8]) -> bool {
     matches!(payload, [0, 5 | 9 | 10, ..] | [0, 0, 0, 5, ..])
+}
+
+/// Whether a datagram can be read only with what its exporter has sent before.
+pub fn needs_templates(payload: &[u8]) -> bool {
+    matches!(payload, [0, 9 | 10, ..])
 }
 
 /// What the exporter's clock showed when it sent the datagram. sFlow does not tell.
@@ -109,41 +96,36 @@ pub fn sending_order(payload: &[u8]) -> impl Ord + use<> {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Pulse {
-    last_heard: Millis,
-    sequence: Sequence,
-}
-
 pub struct Decoder {
-    pulses: Tracked<DomainId, Pulse>,
-    domains: Quota,
+    domains: Journal<DomainId, DomainState>,
+    quota: Quota,
     templates: Templates,
 }
 
 impl Default for Decoder {
     fn default() -> Self {
-        Self { pulses: Tracked::default(), domains: DOMAINS, templates: Templates::default() }
+        Self { domains: Journal::default(), quota: DOMAINS, templates: Templates::default() }
     }
 }
 
 impl Decoder {
     /// Adds the datagram's flows, after any that were held for a template in it. A faulty one adds none.
     pub fn decode(&mut self, datagram: Datagram<'_>, out: &mut Decoded) -> Result<(), Fault> {
-        let before = out.flows.len();
-        let numbering = self.read(datagram, out).inspect_err(|_| out.flows.truncate(before))?;
+        let rows_before = out.flows.len();
+        let runs_before = out.flows.runs.len();
+        let numbering = self.read(datagram, out).inspect_err(|_| out.flows.truncate(rows_before))?;
         let Numbering { domain, exporter, sequence, step } = numbering;
         // Only v5 and sFlow get here with no room. They are counted all the same, without their sequence.
         if self.hear(domain, datagram.received).is_ok()
-            && let Some(pulse) = self.pulses.get_mut(&domain)
+            && let Some(known) = self.domains.get_mut(&domain)
         {
-            pulse.last_heard = pulse.last_heard.max(datagram.received);
-            out.slips
-                .extend(pulse.sequence.follow(domain.protocol, sequence, step).map(|slip| (exporter, slip)));
+            known.last_heard = known.last_heard.max(datagram.received);
+            let gap = sequence::follow(&mut known.sequence, domain.protocol, sequence, step);
+            out.sequence_gaps.extend(gap.map(|gap| (exporter, gap)));
         }
-        let own = out.flows.len() - before;
-        self.templates.release(domain, datagram.received, out);
-        out.flows[before..].rotate_left(own);
+        let own_runs = out.flows.runs.len() - runs_before;
+        self.templates.release(domain, datagram.received, rows_before, out);
+        out.flows.runs[runs_before..].rotate_left(own_runs);
         Ok(())
     }
 
@@ -162,9 +144,9 @@ impl Decoder {
     }
 
     fn hear(&mut self, domain: DomainId, now: Millis) -> Result<(), Fault> {
-        if !self.pulses.contains_key(&domain) {
-            self.domains.take(domain.exporter, 1)?;
-            self.pulses.insert(domain, Pulse { last_heard: now, sequence: Sequence::default() });
+        if !self.domains.contains_key(&domain) {
+            self.quota.take(domain.exporter, 1)?;
+            self.domains.insert(domain, DomainState { last_heard: now, sequence: Sequence::default() });
         }
         Ok(())
     }
@@ -172,23 +154,28 @@ impl Decoder {
     /// Gives up on data that has waited too long, and forgets silent domains. Call it about once a minute.
     pub fn sweep(&mut self, now: Millis, out: &mut Decoded) {
         self.templates.sweep(now, out);
-        let crowded = self.domains.is_half_full() || self.templates.is_half_full();
+        let crowded = self.quota.is_half_full() || self.templates.is_half_full();
         let oldest = now - if crowded { CROWDED_MEMORY_MILLIS } else { MEMORY_MILLIS };
-        for (domain, _) in self.pulses.extract(|_, pulse| pulse.last_heard < oldest) {
-            self.domains.give_back(domain.exporter, 1);
+        for (domain, _) in self.domains.extract(|_, known| known.last_heard < oldest) {
+            self.quota.give_back(domain.exporter, 1);
             self.templates.forget(domain);
         }
     }
 
-    /// Takes over the domains that another decoder has heard from more recently, or that only it has templates for.
-    pub fn inherit(&mut self, mut other: Self) {
-        for (domain, Pulse { last_heard, .. }) in other.pulses.extract(|_, _| true) {
-            let is_newer = self.pulses.get(&domain).is_none_or(|own| own.last_heard < last_heard);
-            if self.hear(domain, last_heard).is_ok() {
-                self.templates.inherit(domain, &mut other.templates, is_newer, last_heard);
-                // What went to the other decoder is no gap.
-                let last_heard = self.pulses[&domain].last_heard.max(last_heard);
-                self.pulses.insert(domain, Pulse { last_heard, sequence: Sequence::default() });
+    /// Each domain's exporter, and when the domain was last heard.
+    pub fn last_heard(&self) -> impl Iterator<Item = (Address, Millis)> {
+        self.domains.iter().map(|(domain, known)| (domain.exporter, known.last_heard))
+    }
+
+    /// Takes over what another partition's decoder knows of an exporter that has moved here.
+    pub fn inherit(&mut self, other: &mut Self, exporter: Address) {
+        for (domain, theirs) in other.domains.extract(|domain, _| domain.exporter == exporter) {
+            let is_newer = self.domains.get(&domain).is_none_or(|own| own.last_heard < theirs.last_heard);
+            if self.hear(domain, theirs.last_heard).is_ok() {
+                self.templates.inherit(domain, &mut other.templates, is_newer, theirs.last_heard);
+                if is_newer {
+                    self.domains.insert(domain, theirs);
+                }
             }
         }
     }
@@ -203,14 +190,15 @@ impl Decoder {
         self.templates.missing(exporter)
     }
 
-    pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> stored::Result<()> {
-        self.pulses.save(&format!("{prefix}pulse/"), changes)?;
+    pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> flowseer_state::Result<()> {
+        self.domains.save(&format!("{prefix}domains/"), changes, DomainState::clone)?;
         self.templates.save(prefix, changes)
     }
 
-    pub fn restore(state: &State, prefix: &str) -> stored::Result<Self> {
-        let pulses: Tracked<DomainId, Pulse> = Tracked::restore(state, &format!("{prefix}pulse/"))?;
-        let domains = DOMAINS.with_usage(pulses.keys().map(|domain| (domain.exporter, 1)));
-        Ok(Self { pulses, domains, templates: Templates::restore(state, prefix)? })
+    pub fn restore(state: &State, prefix: &str) -> flowseer_state::Result<Self> {
+        let domains =
+            Journal::<DomainId, _>::restore(state, &format!("{prefix}domains/"), DomainState::from)?;
+        let quota = DOMAINS.with_usage(domains.keys().map(|domain| (domain.exporter, 1)));
+        Ok(Self { domains, quota, templates: Templates::restore(state, prefix)? })
     }
 }

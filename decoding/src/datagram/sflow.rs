@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::wire::Cursor;
 use super::{Datagram, DomainId, Numbering, Protocol};
 use crate::packet::IpPacket;
-use crate::{Address, Direction, Fault, Flow, Sampling};
+use crate::{Address, Direction, Fault, Flow, FlowColumns, Sampling};
 
 const FLOW_SAMPLE: u32 = 1;
 const EXPANDED_FLOW_SAMPLE: u32 = 3;
@@ -30,19 +30,21 @@ pub fn sequence(payload: &[u8]) -> Option<u32> {
     header(&mut Cursor::new(payload, "its header")).ok().map(|(_, _, sequence)| sequence)
 }
 
-pub fn decode(datagram: Datagram<'_>, flows: &mut Vec<Flow>) -> Result<Numbering, Fault> {
+pub fn decode(datagram: Datagram<'_>, columns: &mut FlowColumns) -> Result<Numbering, Fault> {
     let mut cursor = Cursor::new(datagram.payload, "its header");
     let (agent, sub_agent, sequence) = header(&mut cursor)?;
     let (_uptime, samples) = (cursor.u32()?, cursor.u32()?);
     // The agent's address stays the same whichever interface or relay the datagram took.
     let exporter = agent.filter(|agent| !IpAddr::is_loopback(&agent.ip())).unwrap_or(datagram.exporter);
     let mut cursor = Cursor::new(cursor.rest, "a sample");
+    let mut flows = Vec::new();
     for _ in 0..samples {
         if let (format @ (FLOW_SAMPLE | EXPANDED_FLOW_SAMPLE), sample) = tagged(&mut cursor)? {
             let flow = flow_sample(sample, format == EXPANDED_FLOW_SAMPLE)?;
             flows.push(Flow { exporter, received: datagram.received, ..flow });
         }
     }
+    columns.extend(&flows);
     // Domains belong to the sender, which could otherwise claim any number of agents.
     let number = (exporter.bits() as u32).wrapping_mul(0x9e37_79b1) ^ sub_agent;
     let domain = DomainId { exporter: datagram.exporter, protocol: Protocol::Sflow, number };

@@ -4,7 +4,7 @@ use flowseer_schemas::Second;
 
 use super::build::{Field, Header, data, put, set, template};
 use super::*;
-use crate::Sampling;
+use crate::{Flow, Sampling};
 
 /// 2024-01-01T12:00:30Z
 const T: Millis = Millis(1_704_110_430_000);
@@ -26,7 +26,7 @@ impl Collector {
 fn decode(datagrams: &[Vec<u8>]) -> Vec<Flow> {
     let mut collector = Collector::default();
     datagrams.iter().for_each(|payload| collector.from(1, payload).unwrap());
-    collector.out.flows
+    collector.out.flows.iter().collect()
 }
 
 /// The last flow's start and end, in milliseconds from the export time.

@@ -36,13 +36,13 @@ impl fmt::Display for Format {
 
 /// What a message looks like, by its first bytes and its keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Look {
+pub enum DetectedFormat {
     Readable(Format),
     Foreign(&'static str),
     Unknown,
 }
 
-impl fmt::Display for Look {
+impl fmt::Display for DetectedFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Readable(format) => write!(f, "the format \"{format}\""),
@@ -54,25 +54,25 @@ impl fmt::Display for Look {
     }
 }
 
-const JSON_KEYS: &[(&str, Look)] = &[
-    ("\"sampler_address\"", Look::Readable(Format::Goflow2Json)),
-    ("\"time_received_ns\"", Look::Readable(Format::Goflow2Json)),
-    ("\"purge", Look::Readable(Format::Pmacct)),
-    ("\"ip_src\"", Look::Readable(Format::Pmacct)),
-    ("\"ip_dst\"", Look::Readable(Format::Pmacct)),
-    ("\"SamplerAddress\"", Look::Foreign("the JSON of goflow2 v1")),
-    ("\"AgentIP\"", Look::Foreign("the JSON of NetObserv's flowlogs-pipeline")),
-    ("\"AgentID\"", Look::Foreign("vflow's JSON")),
-    ("\"ColTime\"", Look::Foreign("vflow's JSON")),
-    ("\"tags\"", Look::Foreign("Telegraf's JSON")),
-    ("\"time_received\"", Look::Foreign("the JSON of goflow2's `-produce=raw`")),
-    ("\"id.orig_h\"", Look::Foreign("a Zeek log in a topic")),
+const JSON_KEYS: &[(&str, DetectedFormat)] = &[
+    ("\"sampler_address\"", DetectedFormat::Readable(Format::Goflow2Json)),
+    ("\"time_received_ns\"", DetectedFormat::Readable(Format::Goflow2Json)),
+    ("\"purge", DetectedFormat::Readable(Format::Pmacct)),
+    ("\"ip_src\"", DetectedFormat::Readable(Format::Pmacct)),
+    ("\"ip_dst\"", DetectedFormat::Readable(Format::Pmacct)),
+    ("\"SamplerAddress\"", DetectedFormat::Foreign("the JSON of goflow2 v1")),
+    ("\"AgentIP\"", DetectedFormat::Foreign("the JSON of NetObserv's flowlogs-pipeline")),
+    ("\"AgentID\"", DetectedFormat::Foreign("vflow's JSON")),
+    ("\"ColTime\"", DetectedFormat::Foreign("vflow's JSON")),
+    ("\"tags\"", DetectedFormat::Foreign("Telegraf's JSON")),
+    ("\"time_received\"", DetectedFormat::Foreign("the JSON of goflow2's `-produce=raw`")),
+    ("\"id.orig_h\"", DetectedFormat::Foreign("a Zeek log in a topic")),
 ];
 
 static FINDERS: LazyLock<Vec<Finder<'_>>> =
     LazyLock::new(|| JSON_KEYS.iter().map(|(key, _)| Finder::new(key)).collect());
 
-impl Look {
+impl DetectedFormat {
     pub fn of(payload: &[u8]) -> Self {
         if is_flow_export(payload) {
             return Self::Readable(Format::Raw);

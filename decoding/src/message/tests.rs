@@ -30,7 +30,11 @@ fn pitfall_20_goflow2_protobuf_is_read_with_and_without_its_length() {
     let payloads =
         [vec![8, 3, 0x48, 0x64], vec![4, 8, 3, 0x48, 0x64]].into_iter().chain((0..128).map(framed));
     for payload in payloads {
-        assert_eq!(Look::of(&payload), Look::Readable(Format::Goflow2Protobuf), "{payload:?}");
+        assert_eq!(
+            DetectedFormat::of(&payload),
+            DetectedFormat::Readable(Format::Goflow2Protobuf),
+            "{payload:?}"
+        );
         assert_eq!(goflow2::flow(&payload, WRITTEN).unwrap().bytes, Some(100));
     }
 }
@@ -140,6 +144,10 @@ fn other_producers_are_named() {
         (&[0x45, 0, 0, 40, 0, 0, 0, 0, 64, 17, 0, 0], "tee"),
         (b"GET / HTTP/1.1", "nothing known"),
     ] {
-        assert!(Look::of(payload).to_string().contains(name), "{name}: {}", Look::of(payload));
+        assert!(
+            DetectedFormat::of(payload).to_string().contains(name),
+            "{name}: {}",
+            DetectedFormat::of(payload)
+        );
     }
 }

@@ -66,7 +66,8 @@ fn the_counters_of_peculiar_exporters_become_the_right_volumes() {
         ("v9-paloalto-panos", 2 * 617),
         ("v9-fortigate-521", 2 * 152),
         ("v9-fortigate-542", 2 * 29_492),
-        ("v9-zero-length-fields", 2 * (64 + 96)),
+        // Two of its three packets are reported both as they enter and as they leave.
+        ("v9-zero-length-fields", 2 * 96),
         ("v9-absolute-ms-zero-uptime", 2 * 103_623),
         ("v9-ubiquiti-edgerouter", 2 * 20_418),
         ("v9-cisco-wlc", 142_991_108),

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use flowseer_decoding::datagram::build::Header;
-use flowseer_operators::synthetic::Export;
+use flowseer_evaluation::synthetic::Export;
 use flowseer_schemas::Second;
 use flowseer_schemas::messages::{Gap, Rate, Threshold};
 use flowseer_schemas::raw::Heartbeat;

@@ -20,7 +20,7 @@ fn a_table_gives_the_same_result_however_it_was_saved() {
     let sandbox = with_table();
     sandbox.run(BACKTEST);
     let clean = Outputs::of_backtest(&sandbox.path("out"));
-    assert_eq!(clean.volumes.iter().map(|volume| volume.bytes).collect::<Vec<_>>(), [1_200, 5_000_000, 30]);
+    assert_eq!(Vec::from_iter(clean.hourly().into_values()), [1_200, 5_000_000, 30]);
     for saved in [
         "\u{feff}Hourly traffic, March\r\n\r\nBytes;Time;Device\r\n5.000.000;13.03.2024 00:00;nas\r\n;;\r\n30;13.03.2024 00:00;printer\r\n1200,0;12.03.2024 23:00;printer\r\n",
         "TIME\tDEVICE\tBYTES\n3/12/2024 11:00 PM\t printer \t1,200\n3/13/2024 12:00 AM\tprinter\t30\n3/13/2024 12:00 AM\tnas\t5e6",
@@ -119,7 +119,7 @@ fn wrong_settings_are_named() {
         ("[rates.streams]\ndns = 'port = 53'", ["rates.streams.dns", "port"]),
         ("[rates.streams]\nnew = 'start > now()'", ["rates.streams.new", "replay"]),
         ("[rates.streams]\nlab = \"in_network(src_addr, '10.0.0')\"", ["rates.streams.lab", "not a network"]),
-        ("[rates.streams]\nsum = 'bytes + 1'", ["rates.streams.sum", "oolean"]),
+        ("[rates.streams]\nsum = 'bytes + 1'", ["rates.streams.sum", "true or false"]),
         ("[[exporters]]\nsampling_rate = 10", ["exporters.addresses", "address"]),
         ("[[exporters]]\naddresses = ['edge-1']", ["exporters.0.addresses", "edge-1"]),
         ("[flows]\ntime_zone = 'Prague'", ["flows.time_zone", "Europe/Prague"]),

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use flowseer_decoding::Flow;
+use flowseer_evaluation::synthetic::Export;
+use flowseer_evaluation::synthetic::wire::{Encoder, Protocol};
 use flowseer_operators::settings::{RateClock, Settings};
-use flowseer_operators::synthetic::Export;
-use flowseer_operators::synthetic::wire::{Encoder, Protocol};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Hour, Millis, Second};
@@ -49,9 +49,9 @@ fn export(received: Second, flows: &[Flow]) -> Message {
 
 /// Each published volume as: hours after noon, device, bytes, bytes at closing.
 fn volumes(pipeline: &Pipeline) -> Vec<(i64, &str, u64, u64)> {
-    pipeline
-        .outputs
-        .volumes
+    let mut volumes = Vec::from_iter(&pipeline.outputs.volumes);
+    volumes.sort_by_key(|volume| (volume.as_of, volume.hour, &volume.device));
+    volumes
         .iter()
         .map(|volume| (volume.hour - NOON, &*volume.device, volume.bytes, volume.bytes_at_close))
         .collect()

@@ -12,7 +12,7 @@ use crate::live::start_run;
 use crate::recovery::{NOON, write_minutes};
 
 /// A starter with other text of the same length in its card.
-fn edited(file: &str, edits: &[(&str, &str)]) -> Vec<u8> {
+pub fn edited(file: &str, edits: &[(&str, &str)]) -> Vec<u8> {
     let mut onnx = std::fs::read(repository().join("pipeline/models").join(file)).unwrap();
     for (old, new) in edits {
         let place = onnx.windows(old.len()).rposition(|bytes| bytes == old.as_bytes()).unwrap();
@@ -32,7 +32,7 @@ fn takeovers(forecasts: impl Iterator<Item = (Second, Arc<str>)>) -> Vec<String>
     names.iter().map(describe).collect()
 }
 
-fn device_takeovers(kafka: &Kafka) -> Vec<String> {
+pub fn device_takeovers(kafka: &Kafka) -> Vec<String> {
     let forecasts = kafka.values::<DeviceForecast>(Topic::DeviceForecasts);
     takeovers(forecasts.into_iter().map(|forecast| (forecast.origin.first_second(), forecast.model)))
 }
@@ -112,7 +112,7 @@ fn deployed_models_take_over_outlive_their_worker_and_can_be_taken_back() {
 }
 
 #[test]
-fn in_a_backlog_they_take_over_where_they_would_have_live_and_only_in_the_lane_that_was_trained() {
+fn in_a_backlog_they_take_over_where_they_would_have_live_and_only_in_the_role_that_was_trained() {
     let mut sandbox = Sandbox::new();
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
     sandbox.set("metrics.listen", "127.0.0.1:0").set("rates.streams.all", "incoming");

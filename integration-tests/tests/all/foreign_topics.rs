@@ -3,7 +3,7 @@
 use flowseer_decoding::datagram::build::{Header, data, set, template};
 use flowseer_decoding::message::akvorado::RawFlow;
 use flowseer_decoding::{Address, Flow};
-use flowseer_operators::synthetic::Export;
+use flowseer_evaluation::synthetic::Export;
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Millis, Second};
 use prost::Message as _;

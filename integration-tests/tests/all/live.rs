@@ -1,6 +1,6 @@
 //! `flowseer run` on real Apache Kafka.
 
-use flowseer_operators::synthetic::{Generator, Scenario};
+use flowseer_evaluation::synthetic::{Generator, Scenario};
 use flowseer_schemas::Second;
 use flowseer_schemas::messages::{DeviceForecast, RateForecast};
 use flowseer_schemas::topics::Topic;

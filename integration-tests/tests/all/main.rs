@@ -25,5 +25,6 @@ mod real_data;
 mod recovery;
 mod scale;
 mod security;
+mod shards;
 mod stretches;
 mod upgrade;

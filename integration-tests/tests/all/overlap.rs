@@ -5,8 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::LazyLock;
 
 use flowseer_decoding::{Address, Flow};
-use flowseer_operators::exporters::ExporterSettings;
-use flowseer_operators::settings::Settings;
+use flowseer_operators::settings::{ExporterSettings, Settings};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Hour;
 

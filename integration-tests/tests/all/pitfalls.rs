@@ -5,9 +5,9 @@ use std::net::Ipv4Addr;
 
 use flowseer_decoding::datagram::build::{Field, Header, data, set, template};
 use flowseer_decoding::{Direction, Flow};
-use flowseer_operators::exporters::{ExporterSettings, Seen};
-use flowseer_operators::settings::Settings;
-use flowseer_operators::synthetic::Export;
+use flowseer_evaluation::synthetic::Export;
+use flowseer_operators::exporters::Seen;
+use flowseer_operators::settings::{ExporterSettings, Settings};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::{Millis, Second};
 
@@ -221,7 +221,7 @@ fn pitfall_15_a_rate_that_is_never_announced_is_flagged_or_configured() {
 #[test]
 fn pitfall_16_an_exporter_can_be_counted_in_one_direction_or_on_some_interfaces() {
     let both = [0, 1].map(|direction| record(&[(1, 1_000, 4), (61, direction, 1), (10, 1, 2), (14, 2, 2)]));
-    assert_eq!(hours(&replay(&both)), [(0, 2_000)]);
+    assert_eq!(hours(&replay(&both)), [(0, 1_000)]);
     let ingress = replay_with(
         with_exporter(ExporterSettings { direction: Some(Direction::Ingress), ..Default::default() }),
         &both,

@@ -1,7 +1,7 @@
 //! The promises that hold for any input, tried on seeded synthetic traffic.
 
+use flowseer_evaluation::synthetic::{Export, Generator, Scenario};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::synthetic::{Export, Generator, Scenario};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Second;
 use flowseer_schemas::messages::Rate;
@@ -115,6 +115,25 @@ proptest! {
         prop_assert!(straight.outputs.gaps.len() > 2);
         prop_assert_eq!(&straight.tally, &disturbed.tally);
         straight.outputs.assert_equals(disturbed.outputs);
+    }
+
+    #[test]
+    fn device_workers_that_come_and_go_between_the_rounds_of_a_close_change_nothing(seed: u64, heartbeats in heartbeats(), changes in prop::collection::vec((0..3_usize, 1..=5_usize), 24)) {
+        let topic = topic(&traffic(seed), heartbeats);
+        let mut pipeline = Pipeline::new(&Settings::default(), PARTITIONS);
+        pipeline.rebalance(2);
+        for (part, &(rounds, workers)) in changes.iter().enumerate() {
+            for (partition, messages) in (0..).zip(&topic) {
+                let [start, end] = [part, part + 1].map(|part| messages.len() * part / changes.len());
+                messages[start..end].iter().for_each(|message| pipeline.feed(partition, message));
+            }
+            pipeline.hand_over(0..PARTITIONS);
+            (0..=rounds).for_each(|_| _ = pipeline.step());
+            pipeline.rebalance(workers);
+        }
+        let (alone, shared) = (run(&topic, &[]), pipeline.finish());
+        prop_assert_eq!(&alone.tally, &shared.tally);
+        alone.outputs.assert_equals(shared.outputs);
     }
 
     #[test]

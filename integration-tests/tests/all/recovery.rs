@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::ops::Range;
 
 use flowseer_decoding::datagram::build::{Field, Header, data, set, template};
-use flowseer_operators::synthetic::Export;
+use flowseer_evaluation::synthetic::Export;
 use flowseer_schemas::Second;
 use flowseer_schemas::messages::{Gap, Threshold};
 use flowseer_schemas::raw::Heartbeat;
@@ -90,21 +90,23 @@ fn stream_gaps(kafka: &Kafka) -> Vec<(i64, i64)> {
 #[test]
 fn added_partitions_move_exporters_and_keep_their_totals() {
     let Some((sandbox, kafka)) = after_ten_minutes() else { return };
-    let mut workers = [start_run(&sandbox), sandbox.start("run")];
+    let mut workers = [start_run(&sandbox), sandbox.start("run --role aggregate")];
     workers[1].wait_for("aggregate: working on", 1);
-    add_partitions(&kafka, 7);
-    wait_until("the new partitions are taken up", || {
-        let logs = workers.each_ref().map(|worker| worker.log()).concat();
-        logs.contains("[0, 1, 2, 3] of") && logs.contains("[4, 5, 6] of")
-    });
     let moves = |number| [4, 7].map(|count| java_partition(exporter(number).to_string().as_bytes(), count));
     assert!(
         (1..=EXPORTERS).map(moves).any(|[from, to]| from != to && to < 4)
             && (1..=EXPORTERS).map(moves).any(|[_, to]| to >= 4)
     );
 
-    write_minutes(&kafka, 10..63, 7);
+    // The workers have not read these when the partitions are added, and the writer does not pause.
+    workers.iter().for_each(|worker| worker.signal("STOP"));
+    write_minutes(&kafka, 10..30, 4);
+    add_partitions(&kafka, 7);
+    write_minutes(&kafka, 30..40, 7);
+    workers.iter().for_each(|worker| worker.signal("CONT"));
+    write_minutes(&kafka, 40..63, 7);
     kafka.wait_for(&mut workers[0], NOON + 63 * 60);
+    workers.into_iter().for_each(|worker| drop(worker.stop()));
     assert_eq!(kafka.outputs().totals().into_values().collect::<Vec<_>>(), [6_000; EXPORTERS as usize]);
     assert_eq!((stream_gaps(&kafka), kafka.messages(Topic::DeadLetters).len()), (vec![], 0));
 }
@@ -131,13 +133,13 @@ fn input_that_retention_deleted_from_one_partition_is_a_gap() {
 }
 
 #[test]
-fn sums_that_retention_deleted_while_a_lane_was_down_are_a_gap() {
+fn sums_that_retention_deleted_while_a_role_was_down_are_a_gap() {
     let Some((sandbox, kafka)) = after_ten_minutes() else { return };
     let aggregate = sandbox.start("run --role aggregate,rates");
     write_minutes(&kafka, 10..25, 4);
     wait_until("they are aggregated", || kafka.last_second() == Some(NOON + 1_499));
     aggregate.stop();
-    kafka.delete_before(Topic::DeviceSums, 0, Offset::End);
+    kafka.delete_before(Topic::DeviceSums, 5, Offset::End);
     let mut run = start_run(&sandbox);
     write_minutes(&kafka, 25..63, 4);
     kafka.wait_for(&mut run, NOON + 63 * 60);
@@ -163,7 +165,7 @@ fn other_settings_are_refused_until_their_revision_is_raised() {
 }
 
 #[test]
-fn a_lane_refuses_the_sums_of_a_worker_with_other_settings() {
+fn a_role_refuses_the_sums_of_a_worker_with_other_settings() {
     let mut sandbox = Sandbox::new();
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
     let mut aggregate = sandbox.start("run --role aggregate");
@@ -240,7 +242,7 @@ fn an_input_topic_that_is_created_anew_under_a_worker_stops_it() {
 }
 
 #[test]
-fn rubbish_among_the_sums_is_set_aside_and_sums_of_a_newer_release_stop_the_lane() {
+fn rubbish_among_the_sums_is_set_aside_and_sums_of_a_newer_release_stop_the_role() {
     let Some((sandbox, kafka)) = after_ten_minutes() else { return };
     let rubbish: [&[u8]; 6] =
         [b"rubbish", b"", b"{\"a\": 1}", &[1], &[1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0], &[8, 150, 1]];

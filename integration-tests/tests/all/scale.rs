@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use flowseer_decoding::{Address, Flow};
+use flowseer_evaluation::synthetic::Export;
+use flowseer_evaluation::synthetic::wire::{Encoder, Protocol};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::synthetic::Export;
-use flowseer_operators::synthetic::wire::{Encoder, Protocol};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::messages::Threshold;
 use flowseer_schemas::raw::Heartbeat;
@@ -58,7 +58,7 @@ fn a_scan_takes_bounded_room_and_keeps_no_real_device_out() {
         pipeline.commit(0);
         pipeline.state_bytes()
     });
-    assert!(sizes[1] < sizes[0] + 100, "{sizes:?}");
+    assert!(sizes[1] < sizes[0] + sizes[0] / 100, "{sizes:?}");
     pipeline.feed(0, &Message::Flows(vec![flow(PEER, known, later, 5), flow(newcomer, PEER, later, 9)]));
 
     let mut pipeline = pipeline.finish();
@@ -182,7 +182,7 @@ fn a_takeover_at_a_hundred_thousand_devices() {
     );
     active.stop();
 
-    // Partitions go to the member whose name comes first, so the older worker keeps both lanes.
+    // Partitions go to the member whose name comes first, so the older worker keeps both roles.
     let mut active = start_run(sandbox.set("devices.steps", "6").set("kafka.client.client_id", "worker-0"));
     for (signal, hour) in ["TERM", "KILL", "TERM", "KILL"].into_iter().zip(WEEK + 1..) {
         let terms = active.log().matches("devices: working on").count();

@@ -219,7 +219,8 @@ fn grant_documented_rights(secured: &Secured) {
                 format!("--allow-principal User:{} --operation {operation}{resources}", names(cells[1])[0])
             })
         };
-        let topics = |cell| names(cell).iter().map(|topic| format!("{topic}.v1")).collect::<Vec<_>>();
+        let versioned = |topic: String| if topic.ends_with(".v2") { topic } else { topic + ".v1" };
+        let topics = |cell| names(cell).into_iter().map(versioned).collect::<Vec<_>>();
         grants.extend(grant("Read", "topic", topics(cells[2])));
         grants.extend(grant("Write", "topic", topics(cells[3])));
         grants.extend(grant(

@@ -3,6 +3,5 @@
 mod rules;
 mod seen;
 
-pub use self::rules::ExporterSettings;
 pub(crate) use self::rules::Rules;
 pub use self::seen::{Seen, Sightings};

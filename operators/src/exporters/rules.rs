@@ -1,41 +1,14 @@
 //! The `[[exporters]]` settings, and which of them apply to an exporter.
 
-use flowseer_decoding::{Address, Direction, Flow, Sampling};
+use flowseer_decoding::{Address, Direction, Sampling};
 use foldhash::HashMap;
-use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
-use crate::device::{Networks, addresses_or_networks};
-use crate::settings::within;
-use crate::{Error, Result};
+use crate::networks::Networks;
+use crate::settings::ExporterSettings;
 
 const MAX_REMEMBERED: usize = 65_536;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ExporterSettings {
-    #[serde(deserialize_with = "addresses_or_networks")]
-    pub addresses: Vec<IpNet>,
-    pub default_sampling_rate: Option<u32>,
-    pub sampling_rate: Option<u32>,
-    pub direction: Option<Direction>,
-    pub in_interfaces: Option<Vec<u32>>,
-    pub out_interfaces: Option<Vec<u32>>,
-    pub layer: Option<String>,
-}
-
 impl ExporterSettings {
-    pub(crate) fn validate(&self) -> Result<()> {
-        if self.addresses.is_empty() {
-            return Err(Error::setting(
-                "exporters.addresses",
-                "each entry has to name an address or a network",
-            ));
-        }
-        within("exporters.default_sampling_rate", self.default_sampling_rate.unwrap_or(1), 1..=u32::MAX, "")?;
-        within("exporters.sampling_rate", self.sampling_rate.unwrap_or(1), 1..=u32::MAX, "")
-    }
-
     fn or(self, later: &Self) -> Self {
         let later = later.clone();
         Self {
@@ -49,26 +22,38 @@ impl ExporterSettings {
         }
     }
 
-    #[inline]
-    pub(crate) fn sampling(&self, flow: &Flow) -> (Option<u32>, Sampling) {
-        match (self.sampling_rate, flow.sampling_rate, self.default_sampling_rate) {
-            _ if flow.sampling == Sampling::Scaled => (None, Sampling::Scaled),
+    pub(crate) fn sets_sampling(&self) -> bool {
+        self.sampling_rate.or(self.default_sampling_rate).is_some()
+    }
+
+    /// The rate that counts for a record that states this one, and where that comes from.
+    pub(crate) fn sampling(&self, stated: Option<u32>, source: Sampling) -> (Option<u32>, Sampling) {
+        match (self.sampling_rate, stated, self.default_sampling_rate) {
+            _ if source == Sampling::Scaled => (None, Sampling::Scaled),
             (rate @ Some(_), _, _) => (rate, Sampling::OverridingSetting),
             (None, None, rate @ Some(_)) => (rate, Sampling::DefaultSetting),
-            (None, rate, _) => (rate, flow.sampling),
+            (None, rate, _) => (rate, source),
         }
     }
 
+    pub(crate) fn filters(&self) -> bool {
+        self.direction.is_some() || self.in_interfaces.is_some() || self.out_interfaces.is_some()
+    }
+
     /// A record that does not state what a filter asks about passes it.
-    #[inline]
-    pub(crate) fn keeps(&self, flow: &Flow) -> bool {
+    pub(crate) fn keeps(
+        &self,
+        direction: Option<Direction>,
+        in_if: Option<u32>,
+        out_if: Option<u32>,
+    ) -> bool {
         let listed = |wanted: &Option<Vec<u32>>, interface: Option<u32>| {
             wanted.as_ref().zip(interface).is_some_and(|(wanted, interface)| wanted.contains(&interface))
         };
-        let asks = (self.in_interfaces.is_some() || self.out_interfaces.is_some())
-            && flow.in_if.or(flow.out_if).is_some();
-        self.direction.zip(flow.direction).is_none_or(|(wanted, stated)| wanted == stated)
-            && (!asks || listed(&self.in_interfaces, flow.in_if) || listed(&self.out_interfaces, flow.out_if))
+        let asks =
+            (self.in_interfaces.is_some() || self.out_interfaces.is_some()) && in_if.or(out_if).is_some();
+        self.direction.zip(direction).is_none_or(|(wanted, stated)| wanted == stated)
+            && (!asks || listed(&self.in_interfaces, in_if) || listed(&self.out_interfaces, out_if))
     }
 }
 
@@ -81,6 +66,10 @@ impl Rules {
     pub fn new(entries: &[ExporterSettings]) -> Self {
         let entries = entries.iter().map(|entry| (Networks::new(&entry.addresses), entry.clone())).collect();
         Self { entries, resolved: HashMap::default() }
+    }
+
+    pub fn any(&self, holds: impl Fn(&ExporterSettings) -> bool) -> bool {
+        self.entries.iter().any(|(_, entry)| holds(entry))
     }
 
     /// Each key comes from the first entry that names the exporter and sets it.

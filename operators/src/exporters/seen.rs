@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use flowseer_decoding::datagram::Slip;
+use flowseer_decoding::datagram::SequenceGap;
 use flowseer_decoding::{Address, Sampling};
 use serde::Serialize;
 
@@ -29,7 +29,7 @@ pub struct Seen {
 }
 
 impl Seen {
-    pub(crate) fn slip(&mut self, Slip { gaps, datagrams, records }: Slip) {
+    pub(crate) fn add_gap(&mut self, SequenceGap { gaps, datagrams, records }: SequenceGap) {
         self.sequence_gaps += gaps;
         self.missed_datagrams += datagrams;
         self.missed_records += records;
@@ -40,7 +40,7 @@ impl Seen {
         self.bytes = self.bytes.saturating_add(later.bytes);
         self.unknown_sampler_records += later.unknown_sampler_records;
         self.abandoned_sets += later.abandoned_sets;
-        self.slip(Slip {
+        self.add_gap(SequenceGap {
             gaps: later.sequence_gaps,
             datagrams: later.missed_datagrams,
             records: later.missed_records,

@@ -11,7 +11,8 @@ use super::{Processor, Runtime};
 use crate::{Error, Result};
 
 /// How ONNX Runtime rounds depends on a row's place in its batch, and rates are large enough for that to pass 1e-5.
-/// So batches are whole blocks of this many rows, in which an origin always has the same place.
+/// So batches are whole blocks of this many rows, in which an origin always has the same place. Device
+/// batches are padded to whole blocks too, so that no device is in the remainder, however the shards are divided.
 const ROWS_PER_BLOCK: usize = 16;
 
 pub type Stopwatch = Box<dyn Fn() -> Box<dyn std::any::Any> + Send + Sync>;
@@ -80,7 +81,7 @@ impl Model {
         let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
         let work = |session: &mut Session| {
             while let Some((batch, places)) = next() {
-                let mut volumes = vec![0.0; batch.len() * card.context];
+                let mut volumes = vec![0.0; batch.len().next_multiple_of(ROWS_PER_BLOCK) * card.context];
                 batch
                     .iter()
                     .zip(volumes.chunks_mut(card.context))

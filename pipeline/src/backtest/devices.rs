@@ -1,4 +1,4 @@
-//! A backtest's device lane: the forecaster, with tables and scorers where a live run has topics.
+//! A backtest's device stage: the forecaster, with tables and scorers where a live run has topics.
 
 use std::ops::Range;
 use std::path::Path;
@@ -6,20 +6,20 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
 use anyhow::Result;
-use flowseer_operators::devices::{DeviceForecaster, DeviceOutput, HourWindows};
-use flowseer_operators::scoring::{
+use flowseer_evaluation::scoring::{
     AdmissionScores, AdmissionSimulator, Detail, DeviceScorer, DeviceScores, Elephant, Hours, Outcomes,
     Overview, Settled,
 };
+use flowseer_operators::inference::Model;
+use flowseer_operators::stage::{DeviceOutput, DeviceStage, HasRoom, Stage};
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::tables::Table;
 use flowseer_schemas::{Hour, Second};
 
-use super::Plan;
-use super::feed::{DevicePiece, Piece};
+use super::feed::DevicePiece;
 use super::folder::Folder;
 use super::parquet::{self, TableWriter};
-use super::summary::Trace;
+use super::plan::{Plan, Trace};
 use crate::models::Models;
 
 /// So that a large network's hour is never in memory as messages and columns all at once.
@@ -32,11 +32,15 @@ struct Tables {
     forecasts: TableWriter,
 }
 
-pub struct DeviceLane {
+pub struct DeviceRun {
     pub needs: Range<Second>,
+    stage: DeviceStage<Model>,
+    recorder: Recorder,
+}
+
+/// Writes and scores what the stage puts out.
+struct Recorder {
     hours: Range<Hour>,
-    windows: HourWindows,
-    forecaster: DeviceForecaster,
     tables: Option<Tables>,
     outcomes: Outcomes,
     scorer: DeviceScorer,
@@ -54,31 +58,33 @@ pub struct DeviceResults {
     pub trace: Trace,
 }
 
-impl DeviceLane {
+impl DeviceRun {
     pub fn new(plan: &Plan, models: &Models, folder: Option<&Path>) -> Result<Self> {
         let (settings, hours) =
             (&plan.settings, plan.stretch.start.hour_from()..plan.stretch.end.hour_from());
         let model = models.devices(&models.read(folder, Task::Devices)?, settings)?;
-        let mut forecaster = DeviceForecaster::new(settings, model)?;
-        let needed = forecaster.limit_to(hours.clone());
+        let context = model.card.context as i64;
+        let mut stage = DeviceStage::new(settings, model)?;
+        let needed = stage.limit_to(hours.clone(), context);
         let score_from = plan.score_from.map(Second::hour_from);
         Ok(Self {
             needs: needed.start.first_second()
                 ..needed.end.first_second() + settings.devices.grace.as_secs() as i64,
-            windows: HourWindows::new(settings),
-            forecaster,
-            tables: None,
-            outcomes: Outcomes::new(&settings.devices, Detail::All, score_from, hours.clone()),
-            scorer: DeviceScorer::default(),
-            overview: Overview::default(),
-            admission: AdmissionSimulator::new(plan.capacity),
-            trace: Trace::default(),
-            hours,
+            stage,
+            recorder: Recorder {
+                tables: None,
+                outcomes: Outcomes::new(&settings.devices, Detail::All, score_from, hours.clone()),
+                scorer: DeviceScorer::default(),
+                overview: Overview::default(),
+                admission: AdmissionSimulator::new(plan.capacity),
+                trace: Trace::default(),
+                hours,
+            },
         })
     }
 
     pub fn write_to(&mut self, folder: &Folder) -> Result<()> {
-        self.tables = Some(Tables {
+        self.recorder.tables = Some(Tables {
             volumes: folder.table(Table::Volumes)?,
             revisions: folder.table(Table::Revisions)?,
             thresholds: folder.table(Table::Thresholds)?,
@@ -87,29 +93,28 @@ impl DeviceLane {
         Ok(())
     }
 
-    pub fn run(mut self, input: Receiver<DevicePiece>) -> Result<DeviceResults> {
+    pub fn run(self, input: Receiver<DevicePiece>) -> Result<DeviceResults> {
+        let Self { mut stage, mut recorder, .. } = self;
         for piece in input {
-            match piece {
-                Piece::Partial(partial) => self.windows.accept(partial, &self.forecaster),
-                Piece::Closed(hour) => {
-                    let output = self.forecaster.close(*hour)?;
-                    self.take(output)?;
-                }
-            }
-            while let Some(output) = self.windows.close_next(&mut self.forecaster)? {
-                self.take(output)?;
-            }
+            piece.into_iter().enumerate().for_each(|(shard, sums)| stage.accept(shard, sums));
+            stage.run(|output| recorder.take(output).map(|()| HasRoom::Yes))?;
+            stage.discard_changes();
         }
-        while let Some(output) = self.windows.drain_next(&mut self.forecaster)? {
-            self.take(output)?;
-        }
+        stage.end_input();
+        stage.run(|output| recorder.take(output).map(|()| HasRoom::Yes))?;
+        recorder.finish(stage.models.name.clone())
+    }
+}
+
+impl Recorder {
+    fn finish(mut self, model: Arc<str>) -> Result<DeviceResults> {
         self.outcomes.finish().iter().try_for_each(|settled| self.score(settled))?;
         for Tables { volumes, revisions, thresholds, forecasts } in self.tables.into_iter() {
             [volumes, revisions, thresholds, forecasts].into_iter().try_for_each(TableWriter::finish)?;
         }
         let (hours, elephants) = self.overview.finish();
         Ok(DeviceResults {
-            model: self.forecaster.model().name.clone(),
+            model,
             scores: self.scorer.scores(self.outcomes.devices()),
             hours,
             elephants,

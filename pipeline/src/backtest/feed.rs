@@ -1,31 +1,30 @@
-//! The way from a backtest's input to its lanes.
+//! The way from a backtest's input to its stages.
 
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use anyhow::{Result, anyhow};
-use flowseer_operators::aggregate::Gathered;
-use flowseer_operators::devices::ClosedHour;
-use flowseer_operators::partial::{DeviceSums, Partial, StreamCounts};
+use flowseer_operators::aggregate::Aggregated;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::messages::Rate;
+use flowseer_state::sums::{DeviceSums, RateCounts};
 
 use super::folder::Folder;
 use crate::observed::Observed;
 
 /// Datagrams, or flows that came without one, between two hand-overs.
 pub const MESSAGES_PER_STEP: usize = 16_384;
-/// So many pieces wait for a lane at most, and then the input waits.
+/// So many pieces wait for a stage at most, and then the input waits.
 const WAITING_PIECES: usize = 2;
 
-/// Flows come as partial sums, and tables as windows that are closed already.
-#[derive(Clone)]
-pub enum Piece<Row, Closed> {
-    Partial(Partial<Row>),
-    Closed(Closed),
-}
+/// The sums for each shard, in order.
+pub type DevicePiece = Vec<DeviceSums>;
 
-pub type DevicePiece = Piece<DeviceSums, Box<ClosedHour>>;
-pub type RatePiece = Piece<StreamCounts, Vec<Rate>>;
+#[derive(Clone)]
+pub enum RatePiece {
+    Counts(Vec<RateCounts>),
+    /// From a table, whose seconds are closed already.
+    Closed(Vec<Rate>),
+}
 
 pub struct Feed<'a> {
     pub folder: &'a mut Folder,
@@ -39,22 +38,23 @@ pub fn channel<T>(senders: &mut Vec<SyncSender<T>>) -> Receiver<T> {
     receiver
 }
 
-pub fn send<T: Clone>(lanes: &[SyncSender<T>], piece: T) -> Result<()> {
-    let mut copies = lanes.iter().zip(std::iter::repeat_n(piece, lanes.len()));
-    copies.try_for_each(|(lane, piece)| lane.send(piece).map_err(|_| anyhow!("a lane has stopped")))
+pub fn send<T: Clone>(stages: &[SyncSender<T>], piece: T) -> Result<()> {
+    let mut copies = stages.iter().zip(std::iter::repeat_n(piece, stages.len()));
+    copies.try_for_each(|(stage, piece)| stage.send(piece).map_err(|_| anyhow!("a stage has stopped")))
 }
 
 impl Feed<'_> {
-    /// What is not `counted` only warms the lanes up, and shows in no counter.
-    pub fn hand_over(&mut self, gathered: Gathered, counted: bool) -> Result<()> {
-        let Gathered { sums, counts, report, tally, exporters, abandoned } = gathered;
+    /// What is not `counted` only warms the stages up, and shows in no counter.
+    pub fn hand_over(&mut self, mut aggregated: Aggregated, counted: bool) -> Result<()> {
+        send(&self.devices, aggregated.device_sums())?;
+        send(&self.rates, RatePiece::Counts(aggregated.rate_counts()))?;
         if counted {
+            let Aggregated { tally, exporters, abandoned, .. } = aggregated;
             self.folder.observed.merge(&Observed { tally, exporters });
             for set in abandoned {
                 self.folder.set_aside(Counter::UndecodableMessages, set.into())?;
             }
         }
-        send(&self.devices, Piece::Partial(Partial { rows: sums, report: report.clone() }))?;
-        send(&self.rates, Piece::Partial(Partial { rows: counts, report }))
+        Ok(())
     }
 }

@@ -1,16 +1,15 @@
-//! A backtest's input from files: flows go through the aggregator, and tables straight to the lanes.
+//! A backtest's input from files: flows go through the aggregator, and tables straight to the stages.
 
 use anyhow::{Result, bail};
 use flowseer_decoding::message::Format;
 use flowseer_decoding::text::cells::Calendar;
-use flowseer_operators::aggregate::{Aggregator, Lanes, Message};
-use flowseer_operators::device::Device;
-use flowseer_operators::devices::{ClosedHour, Traffic};
+use flowseer_operators::aggregate::table_hour;
+use flowseer_operators::aggregate::{Aggregator, Message, Stages};
 use flowseer_operators::settings::Settings;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::messages::Rate;
 
-use super::feed::{Feed, MESSAGES_PER_STEP, Piece, send};
+use super::feed::{Feed, MESSAGES_PER_STEP, RatePiece, send};
 use super::summary::Input;
 use crate::files::recording::{Event, Recording};
 use crate::files::table::{self, Point};
@@ -18,12 +17,12 @@ use crate::files::{Inputs, Kind, progress_bar};
 
 const RATES_PER_STEP: usize = 8_192;
 
-pub fn replay(inputs: &Inputs, settings: &Settings, lanes: Lanes, feed: &mut Feed<'_>) -> Result<Input> {
+pub fn replay(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut Feed<'_>) -> Result<Input> {
     if !inputs.has_tables() {
-        replay_flows(inputs, settings, lanes, feed)?;
+        replay_flows(inputs, settings, stages, feed)?;
     } else {
-        lanes.devices.then(|| replay_volumes(inputs, settings.flows.calendar()?, feed)).transpose()?;
-        lanes.rates.then(|| replay_rates(inputs, settings.flows.calendar()?, feed)).transpose()?;
+        stages.devices.then(|| replay_volumes(inputs, settings.flows.calendar()?, feed)).transpose()?;
+        stages.rates.then(|| replay_rates(inputs, settings.flows.calendar()?, feed)).transpose()?;
     }
     let source = match &inputs.files[..] {
         [(path, _)] => path.file_name().unwrap_or_default().display().to_string(),
@@ -32,8 +31,8 @@ pub fn replay(inputs: &Inputs, settings: &Settings, lanes: Lanes, feed: &mut Fee
     Ok(Input { source, ..Input::default() })
 }
 
-fn replay_flows(inputs: &Inputs, settings: &Settings, lanes: Lanes, feed: &mut Feed<'_>) -> Result<()> {
-    let (mut aggregator, mut messages) = (Aggregator::new(settings, lanes)?, 0);
+fn replay_flows(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut Feed<'_>) -> Result<()> {
+    let (mut aggregator, mut messages) = (Aggregator::new(settings, stages)?, 0);
     let mut recording = Recording::open(inputs, settings.flows.calendar()?, &mut |row| {
         feed.folder.set_aside(Counter::UnreadableRows, row)
     })?;
@@ -56,12 +55,12 @@ fn replay_flows(inputs: &Inputs, settings: &Settings, lanes: Lanes, feed: &mut F
             Event::Unreadable(rejected) => feed.folder.set_aside(Counter::UndecodableMessages, rejected)?,
         }
         if messages >= MESSAGES_PER_STEP {
-            feed.hand_over(aggregator.drain(0, 1)?, true)?;
+            feed.hand_over(aggregator.take([0], 1)?, true)?;
             messages = 0;
         }
     }
     aggregator.finish(0)?;
-    feed.hand_over(aggregator.drain(0, 1)?, true)?;
+    feed.hand_over(aggregator.take([0], 1)?, true)?;
     match (feed.folder.observed.tally.get(Counter::Records), &feed.folder.first_rejected) {
         (0, Some(first)) => bail!("the input holds no flow record; {first}"),
         (0, None) => bail!("the input holds no flow record"),
@@ -74,16 +73,14 @@ fn replay_volumes(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> R
     let (count, mut points) = table::read(inputs, Kind::Volumes, calendar, &mut |row| {
         feed.folder.set_aside(Counter::UnreadableRows, row)
     })?;
-    let (progress, mut next) = (progress_bar(count, "forecasting"), None);
-    while let Some(hour) = points.peek().map(|point| next.unwrap_or(point.time.hour())) {
-        let mut closed = ClosedHour { hour, ..ClosedHour::default() };
+    let progress = progress_bar(count, "forecasting");
+    while let Some(hour) = points.peek().map(|point| point.time.hour()) {
+        let mut volumes = Vec::new();
         while let Some(Point { name, value, .. }) = points.next_if(|point| point.time.hour() == hour)? {
-            closed.observed = Some(1.0);
-            closed.traffic.push((Device::Named(name), hour, Traffic { bytes: value, sent: true }));
-            progress.inc(1);
+            volumes.push((name, value));
         }
-        send(&feed.devices, Piece::Closed(Box::new(closed)))?;
-        next = Some(hour + 1);
+        progress.inc(volumes.len() as u64);
+        send(&feed.devices, table_hour(hour, volumes))?;
     }
     Ok(())
 }
@@ -101,7 +98,7 @@ fn replay_rates(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> Res
         batch.push(Rate { second: time, stream: name, flows });
         if batch.len() >= RATES_PER_STEP || points.peek().is_none() {
             progress.inc(batch.len() as u64);
-            send(&feed.rates, Piece::Closed(std::mem::take(&mut batch)))?;
+            send(&feed.rates, RatePiece::Closed(std::mem::take(&mut batch)))?;
         }
     }
     Ok(())

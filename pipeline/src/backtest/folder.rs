@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::tables::Table;
 use fs_err::File;
+use serde::Serialize;
 use tempfile::TempDir;
 use tracing::warn;
 
 use super::parquet::TableWriter;
-use super::summary::Summary;
 use crate::files::{Inputs, Rejected};
 use crate::observed::Observed;
 
@@ -69,7 +69,7 @@ impl Folder {
         Ok(())
     }
 
-    pub fn finish(mut self, summary: &Summary) -> Result<()> {
+    pub fn finish(mut self, summary: &impl Serialize) -> Result<()> {
         self.rejected.flush()?;
         fs_err::write(self.staging.path().join(SCORES), serde_json::to_string_pretty(summary)? + "\n")?;
         fs_err::write(self.staging.path().join(REPORT), super::report::page(summary)?)?;

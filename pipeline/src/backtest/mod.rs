@@ -1,17 +1,18 @@
 //! `flowseer backtest`: the live pipeline's operators, driven from files or from a stretch of a topic.
 //!
 //! ```text
-//! files or topic ─▶ aggregator ─┬▶ device lane ─▶ tables, scores ─┬▶ scores.json, report.html
-//!                               └▶ rate lane ───▶ tables, scores ─┘
+//! files or topic ─▶ aggregator ─┬▶ device stage ─▶ tables, scores ─┬▶ scores.json, report.html
+//!                               └▶ rate stage ───▶ tables, scores ─┘
 //! ```
 //!
-//! Each lane has a thread. A second set of models gets lanes of its own, which only score.
+//! Each stage has a thread. A second set of models gets stages of its own, which only score.
 
 mod devices;
 mod feed;
 mod files;
 mod folder;
 mod parquet;
+mod plan;
 mod rates;
 mod report;
 mod summary;
@@ -24,15 +25,16 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
-use flowseer_operators::aggregate::Lanes;
+use flowseer_operators::aggregate::Stages;
 use flowseer_operators::settings::Settings;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Second;
 
-use self::devices::DeviceLane;
+use self::devices::DeviceRun;
 use self::feed::{Feed, channel};
 use self::folder::Folder;
-use self::rates::RateLane;
+use self::plan::Plan;
+use self::rates::RateRun;
 use self::summary::{Results, Summary};
 use crate::clock::{self, time_argument};
 use crate::config::Config;
@@ -62,7 +64,7 @@ pub struct Args {
     /// Where the results go; those of an earlier backtest there are replaced
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Run one lane alone
+    /// Run one stage alone
     #[arg(long)]
     only: Option<Only>,
     /// A folder of models, as `train` writes it [default: the built-in models]
@@ -79,35 +81,26 @@ pub struct Args {
     capacity: Option<u64>,
 }
 
-/// What every lane goes by.
-struct Plan {
-    settings: Settings,
-    /// The output is that of this time.
-    stretch: Range<Second>,
-    score_from: Option<Second>,
-    capacity: Option<u64>,
-}
-
 /// One set of models at work.
-struct Entrant {
-    devices: Option<DeviceLane>,
-    rates: Option<RateLane>,
+struct ModelRun {
+    devices: Option<DeviceRun>,
+    rates: Option<RateRun>,
 }
 
-impl Entrant {
-    fn new(plan: &Plan, lanes: Lanes, models: &Models, folder: Option<&Path>) -> Result<Self> {
+impl ModelRun {
+    fn new(plan: &Plan, stages: Stages, models: &Models, folder: Option<&Path>) -> Result<Self> {
         Ok(Self {
-            devices: lanes.devices.then(|| DeviceLane::new(plan, models, folder)).transpose()?,
-            rates: lanes.rates.then(|| RateLane::new(plan, models, folder)).transpose()?,
+            devices: stages.devices.then(|| DeviceRun::new(plan, models, folder)).transpose()?,
+            rates: stages.rates.then(|| RateRun::new(plan, models, folder)).transpose()?,
         })
     }
 
-    /// The receive times that its lanes have to see.
+    /// The receive times that its stages have to see.
     fn needs(&self) -> impl Iterator<Item = Range<Second>> {
         self.devices
             .iter()
-            .map(|lane| lane.needs.clone())
-            .chain(self.rates.iter().map(|lane| lane.needs.clone()))
+            .map(|stage| stage.needs.clone())
+            .chain(self.rates.iter().map(|stage| stage.needs.clone()))
     }
 }
 
@@ -121,17 +114,17 @@ impl Args {
         Ok(from..to.min(present))
     }
 
-    fn lanes(&self, inputs: Option<&Inputs>) -> Result<Lanes> {
+    fn stages(&self, inputs: Option<&Inputs>) -> Result<Stages> {
         let has = |kind| inputs.is_none_or(|inputs| inputs.has(kind) || !inputs.has_tables());
-        let lanes = Lanes {
+        let stages = Stages {
             devices: has(Kind::Volumes) && self.only != Some(Only::Rates),
             rates: has(Kind::Rates) && self.only != Some(Only::Devices),
         };
         ensure!(
-            lanes.devices || lanes.rates,
-            "--only leaves nothing to do: the input has no series for that lane"
+            stages.devices || stages.rates,
+            "--only leaves nothing to do: the input has no series for that stage"
         );
-        Ok(lanes)
+        Ok(stages)
     }
 }
 
@@ -145,23 +138,22 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     };
     let models = Models::open(&config.inference)?;
     let inputs = args.topic.is_none().then(|| Inputs::find(&args.files)).transpose()?;
-    let lanes = args.lanes(inputs.as_ref())?;
-    let mut entrants = vec![Entrant::new(&plan, lanes, &models, args.models.as_deref())?];
+    let stages = args.stages(inputs.as_ref())?;
+    let mut runs = vec![ModelRun::new(&plan, stages, &models, args.models.as_deref())?];
     if let Some(folder) = &args.against {
-        entrants.push(Entrant::new(&plan, lanes, &models, Some(folder))?);
+        runs.push(ModelRun::new(&plan, stages, &models, Some(folder))?);
     }
-    let needs =
-        entrants.iter().flat_map(Entrant::needs).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    let needs = runs.iter().flat_map(ModelRun::needs).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
 
     let mut folder = Folder::create(&args.out, inputs.as_ref())?;
     folder.observed.tally.add(Counter::SkippedFiles, inputs.as_ref().map_or(0, |inputs| inputs.skipped));
-    entrants[0].devices.iter_mut().try_for_each(|lane| lane.write_to(&folder))?;
-    entrants[0].rates.iter_mut().try_for_each(|lane| lane.write_to(&folder))?;
-    let (input, mut results) = race(entrants, &mut folder, |feed| match (&inputs, &args.topic) {
-        (Some(inputs), _) => files::replay(inputs, &plan.settings, lanes, feed),
+    runs[0].devices.iter_mut().try_for_each(|stage| stage.write_to(&folder))?;
+    runs[0].rates.iter_mut().try_for_each(|stage| stage.write_to(&folder))?;
+    let (input, mut results) = run_stages(runs, &mut folder, |feed| match (&inputs, &args.topic) {
+        (Some(inputs), _) => files::replay(inputs, &plan.settings, stages, feed),
         (None, topic) => {
             let (topic, needs) = (topic.as_deref().unwrap_or_default(), needs.unwrap_or(Second::ALL));
-            topic::replay(config, topic, &plan, needs, lanes, feed)
+            topic::replay(config, topic, &plan, needs, stages, feed)
         }
     })?;
     let summary = Summary::new(&plan, input, results.remove(0), results.pop(), &mut folder)?;
@@ -169,28 +161,28 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     terminal::print(&summary, &args.out, started.elapsed())
 }
 
-/// Runs all lanes on what `replay` feeds them.
-fn race<T>(
-    entrants: Vec<Entrant>,
+/// Runs all stages on what `replay` feeds them.
+fn run_stages<T>(
+    runs: Vec<ModelRun>,
     folder: &mut Folder,
     replay: impl FnOnce(&mut Feed<'_>) -> Result<T>,
 ) -> Result<(T, Vec<Results>)> {
     fn join<T>(thread: Option<std::thread::ScopedJoinHandle<'_, Result<T>>>) -> Result<Option<T>> {
-        thread.map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a lane panicked")))).transpose()
+        thread.map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a stage panicked")))).transpose()
     }
     std::thread::scope(|scope| {
         let (mut feed, mut threads) = (Feed { folder, devices: Vec::new(), rates: Vec::new() }, Vec::new());
-        for Entrant { devices, rates } in entrants {
-            let devices = devices.map(|lane| (lane, channel(&mut feed.devices)));
-            let rates = rates.map(|lane| (lane, channel(&mut feed.rates)));
+        for ModelRun { devices, rates } in runs {
+            let devices = devices.map(|stage| (stage, channel(&mut feed.devices)));
+            let rates = rates.map(|stage| (stage, channel(&mut feed.rates)));
             threads.push((
-                devices.map(|(lane, input)| scope.spawn(|| lane.run(input))),
-                rates.map(|(lane, input)| scope.spawn(|| lane.run(input))),
+                devices.map(|(stage, input)| scope.spawn(|| stage.run(input))),
+                rates.map(|(stage, input)| scope.spawn(|| stage.run(input))),
             ));
         }
         let replayed = replay(&mut feed);
         drop(feed);
-        // A lane's failure comes first, since it is why the replay could not go on.
+        // A stage's failure comes first, since it is why the replay could not go on.
         let results = threads
             .into_iter()
             .map(|(devices, rates)| Ok(Results { devices: join(devices)?, rates: join(rates)? }));

@@ -81,6 +81,8 @@ pub fn volumes(rows: &[Volume]) -> Vec<ArrayRef> {
         counts(rows, |row| row.bytes_at_close),
         column::<BooleanArray, _, _>(rows, |row| row.elephant),
         column::<BooleanArray, _, _>(rows, |row| row.partial),
+        column::<Int64Array, _, _>(rows, |row| row.bytes_sent.map(|bytes| bytes as i64)),
+        column::<Int64Array, _, _>(rows, |row| row.bytes_received.map(|bytes| bytes as i64)),
     ]
 }
 

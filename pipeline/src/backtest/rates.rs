@@ -1,4 +1,4 @@
-//! A backtest's rate lane: the forecaster, with tables and scorers where a live run has topics.
+//! A backtest's rate stage: the forecaster, with tables and scorers where a live run has topics.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,20 +7,19 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
 use anyhow::Result;
-use flowseer_operators::rates::{RateForecaster, RateOutput, SecondWindows};
-use flowseer_operators::scoring::{RateOutcomes, StreamScorer, StreamScores};
-use flowseer_operators::tally::Tally;
+use flowseer_evaluation::scoring::{RateOutcomes, StreamScorer, StreamScores};
+use flowseer_operators::forecast::RateOutput;
+use flowseer_operators::stage::{HasRoom, RateStage, Stage};
 use flowseer_schemas::Second;
 use flowseer_schemas::contract::Task;
-use flowseer_schemas::messages::{Anomaly, Rate};
+use flowseer_schemas::messages::Anomaly;
 use flowseer_schemas::tables::Table;
 use serde::Serialize;
 
-use super::Plan;
-use super::feed::{Piece, RatePiece};
+use super::feed::RatePiece;
 use super::folder::Folder;
 use super::parquet::{self, TableWriter};
-use super::summary::{LISTED, Trace};
+use super::plan::{LISTED, Plan, Trace};
 use crate::models::Models;
 
 struct Tables {
@@ -36,13 +35,17 @@ pub struct Anomalies {
     largest: Vec<Anomaly>,
 }
 
-pub struct RateLane {
+pub struct RateRun {
     pub needs: Range<Second>,
+    stage: RateStage,
+    recorder: Recorder,
+}
+
+/// Writes and scores what the stage puts out.
+struct Recorder {
     stretch: Range<Second>,
     score_from: Option<Second>,
     interval: f64,
-    windows: SecondWindows,
-    forecaster: RateForecaster,
     tables: Option<Tables>,
     outcomes: RateOutcomes,
     scorers: BTreeMap<Arc<str>, StreamScorer>,
@@ -57,49 +60,56 @@ pub struct RateResults {
     pub trace: Trace,
 }
 
-impl RateLane {
+impl RateRun {
     pub fn new(plan: &Plan, models: &Models, folder: Option<&Path>) -> Result<Self> {
         let settings = &plan.settings.rates;
-        let mut forecaster =
-            RateForecaster::new(settings, models.rates(&models.read(folder, Task::Rates)?, &plan.settings)?);
-        let needed = forecaster.limit_to(plan.stretch.clone());
+        let mut stage =
+            RateStage::new(settings, models.rates(&models.read(folder, Task::Rates)?, &plan.settings)?);
+        let needed = stage.forecaster.limit_to(plan.stretch.clone());
         Ok(Self {
             needs: needed.start..needed.end + (settings.grace + settings.max_quiet).as_secs() as i64,
-            stretch: plan.stretch.clone(),
-            score_from: plan.score_from,
-            interval: settings.interval,
-            windows: SecondWindows::new(settings),
-            forecaster,
-            tables: None,
-            outcomes: RateOutcomes::default(),
-            scorers: BTreeMap::new(),
-            anomalies: Anomalies::default(),
-            trace: Trace::default(),
+            stage,
+            recorder: Recorder {
+                stretch: plan.stretch.clone(),
+                score_from: plan.score_from,
+                interval: settings.interval,
+                tables: None,
+                outcomes: RateOutcomes::default(),
+                scorers: BTreeMap::new(),
+                anomalies: Anomalies::default(),
+                trace: Trace::default(),
+            },
         })
     }
 
     pub fn write_to(&mut self, folder: &Folder) -> Result<()> {
         let (rates, forecasts) = (folder.table(Table::Rates)?, folder.table(Table::RateForecasts)?);
-        self.tables = Some(Tables { rates, forecasts, anomalies: folder.table(Table::Anomalies)? });
+        self.recorder.tables = Some(Tables { rates, forecasts, anomalies: folder.table(Table::Anomalies)? });
         Ok(())
     }
 
-    pub fn run(mut self, input: Receiver<RatePiece>) -> Result<RateResults> {
+    pub fn run(self, input: Receiver<RatePiece>) -> Result<RateResults> {
+        let Self { mut stage, mut recorder, .. } = self;
         for piece in input {
             match piece {
-                Piece::Partial(partial) => self.windows.accept(partial),
-                Piece::Closed(rates) => self.forecast(rates)?,
+                RatePiece::Counts(counts) => counts.into_iter().for_each(|counts| stage.accept(counts)),
+                RatePiece::Closed(rates) => recorder.take(stage.forecaster.observe(rates)?)?,
             }
-            self.close(SecondWindows::close_next)?;
+            stage.run(|output| recorder.take(output).map(|()| HasRoom::Yes))?;
         }
-        self.close(SecondWindows::drain_next)?;
-        let anomalies = self.forecaster.finish();
-        self.take(RateOutput { anomalies, ..RateOutput::default() })?;
+        stage.end_input();
+        stage.run(|output| recorder.take(output).map(|()| HasRoom::Yes))?;
+        recorder.finish(stage.forecaster.models().iter().map(|model| model.name.clone()).collect())
+    }
+}
+
+impl Recorder {
+    fn finish(self, models: Vec<Arc<str>>) -> Result<RateResults> {
         for Tables { rates, forecasts, anomalies } in self.tables.into_iter() {
             [rates, forecasts, anomalies].into_iter().try_for_each(TableWriter::finish)?;
         }
         Ok(RateResults {
-            models: self.forecaster.models().iter().map(|model| model.name.clone()).collect(),
+            models,
             scores: self
                 .scorers
                 .into_iter()
@@ -110,23 +120,13 @@ impl RateLane {
         })
     }
 
-    fn close(&mut self, next: fn(&mut SecondWindows, &mut Tally) -> Option<Vec<Rate>>) -> Result<()> {
-        loop {
-            let mut tally = Tally::default();
-            let Some(rates) = next(&mut self.windows, &mut tally) else { return Ok(()) };
-            if rates.last().is_none_or(|rate| self.stretch.contains(&rate.second)) {
-                self.trace.tally.merge(&tally);
-            }
-            self.forecast(rates)?;
+    fn take(
+        &mut self,
+        RateOutput { rates, mut forecasts, mut anomalies, gaps, tally }: RateOutput,
+    ) -> Result<()> {
+        if rates.last().is_none_or(|rate| self.stretch.contains(&rate.second)) {
+            self.trace.tally.merge(&tally);
         }
-    }
-
-    fn forecast(&mut self, rates: Vec<Rate>) -> Result<()> {
-        let output = self.forecaster.observe(rates)?;
-        self.take(output)
-    }
-
-    fn take(&mut self, RateOutput { rates, mut forecasts, mut anomalies, gaps }: RateOutput) -> Result<()> {
         forecasts.retain(|forecast| self.stretch.contains(&forecast.origin));
         anomalies.retain(|event| event.end.is_some() && self.stretch.contains(&event.start));
         let [first, end] = [self.stretch.start, self.stretch.end]

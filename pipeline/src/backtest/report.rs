@@ -1,8 +1,7 @@
 //! report.html: the scores and the scripts that draw them, in one file that loads nothing else.
 
 use anyhow::Result;
-
-use super::summary::Summary;
+use serde::Serialize;
 
 macro_rules! joined {
     ($($name:literal)*) => { concat!($(include_str!(concat!("../../web/", $name)), "\n"),*) };
@@ -14,7 +13,7 @@ const SCRIPTS: &str = joined!(
     "report-quality.js" "report.js"
 );
 
-pub fn page(summary: &Summary) -> Result<String> {
+pub fn page(summary: &impl Serialize) -> Result<String> {
     // With no `<`, a name cannot end the element that holds it. The scores go in last, so none is taken for a marker.
     let scores = serde_json::to_string(summary)?.replace('<', "\\u003c");
     Ok(joined!("report.html").replacen("/*STYLES*/", STYLES, 1).replacen("/*SCRIPTS*/", SCRIPTS, 1).replacen(

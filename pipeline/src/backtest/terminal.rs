@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use flowseer_operators::scoring::Errors;
+use flowseer_evaluation::scoring::Errors;
 use flowseer_operators::tally::Counter;
 use tracing::info;
 

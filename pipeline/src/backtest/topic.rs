@@ -1,12 +1,12 @@
 //! A backtest's input from a flows topic: a stretch, the warm-up before it, and the revisions after it.
 //!
-//! The partition that is furthest behind is always read next, so the lanes hold few open windows.
+//! The partition that is furthest behind is always read next, so the stages hold few open windows.
 
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use flowseer_decoding::message::Format;
-use flowseer_operators::aggregate::{Aggregator, Lanes};
+use flowseer_operators::aggregate::{Aggregator, Stages};
 use flowseer_operators::settings::within;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::topics::Topic;
@@ -14,34 +14,34 @@ use flowseer_schemas::{Hour, Second};
 use rdkafka::Message as _;
 use tracing::{info, warn};
 
-use super::Plan;
 use super::feed::{Feed, MESSAGES_PER_STEP};
+use super::plan::Plan;
 use super::summary::Input;
 use crate::config::Config;
 use crate::files::{Rejected, progress_bar};
-use crate::kafka::Cluster;
-use crate::kafka::history::{GROUP, History};
-use crate::kafka::incoming::FlowsReader;
+use crate::flows_topic::history::{GROUP, History};
+use crate::flows_topic::reader::{FlowsReader, check_format};
+use flowseer_kafka::Cluster;
 
 /// Exporters repeat templates and sampling rates, and report running flows, at least once a day.
 const ANNOUNCEMENT_SECONDS: i64 = 25 * Hour::SECONDS;
 /// Each has a consumer of its own, which holds up to 32 MB.
 const MAX_PARTITIONS: u32 = 512;
 
-/// `needs` is the time that the lanes have to see for the plan's stretch.
+/// `needs` is the time that the stages have to see for the plan's stretch.
 pub fn replay(
     config: &Config,
     topic: &str,
     plan: &Plan,
     needs: Range<Second>,
-    lanes: Lanes,
+    stages: Stages,
     feed: &mut Feed<'_>,
 ) -> Result<Input> {
     let (mut kafka, mut settings) = (config.kafka.clone(), plan.settings.clone());
     kafka.flows_topic = Some(topic.to_owned());
     let (cluster, cannot_read) = (Cluster::connect(&kafka)?, || format!("cannot read the topic {topic}"));
     cluster.partitions(topic).with_context(cannot_read)?;
-    settings.flows.format = cluster.check_format(GROUP, settings.flows.format, None)?;
+    settings.flows.format = check_format(&cluster, GROUP, settings.flows.format, None)?;
     let mut topic = topic.to_owned();
     if settings.flows.format == Some(Format::Akvorado) {
         topic = kafka.topic(Topic::Relayed);
@@ -56,11 +56,11 @@ pub fn replay(
     let histories: Vec<_> = (0..partitions).map(open).collect::<Result<_>>()?;
     let mut notes = missing_at_start(&histories, &plan.stretch, needs.start);
 
-    let aggregator = Aggregator::new(&settings, lanes)?;
+    let aggregator = Aggregator::new(&settings, stages)?;
     let mut replay =
         Replay { aggregator, reader, partitions, stretch: plan.stretch.clone(), until: needs.end, feed };
     replay.merge(histories)?;
-    let reached = (0..partitions).filter_map(|partition| replay.aggregator.passed(partition)).max();
+    let reached = (0..partitions).filter_map(|partition| replay.aggregator.watermark(partition)).max();
     notes.extend(reached.and_then(|reached| missing_at_end(reached, &plan.stretch, needs.end)));
     ensure!(
         feed.folder.observed.tally.get(Counter::Records) > 0,
@@ -129,23 +129,23 @@ impl Replay<'_, '_> {
             "replaying",
         );
         while let Some(slowest) =
-            (0..unfinished.len()).min_by_key(|&index| self.aggregator.passed(unfinished[index].0))
+            (0..unfinished.len()).min_by_key(|&index| self.aggregator.watermark(unfinished[index].0))
         {
             let (partition, history) = (unfinished[slowest].0, &mut unfinished[slowest].1);
-            let (began, position) = (self.aggregator.passed(partition), history.position);
+            let (began, position) = (self.aggregator.watermark(partition), history.position);
             let has_more = self.read_step(partition, history)?;
             progress.inc((history.position - position) as u64);
             if !has_more {
                 self.aggregator.finish(partition)?;
                 unfinished.swap_remove(slowest);
             }
-            let mut gathered = self.aggregator.drain(partition, self.partitions)?;
-            let counted = self.is_in_stretch(began.or(gathered.report.passed));
+            let mut aggregated = self.aggregator.take([partition], self.partitions)?;
+            let counted = self.is_in_stretch(began.or(aggregated.updates[0].watermark));
             if !has_more && !unfinished.is_empty() {
                 // It has no more to say, so it holds no window back.
-                gathered.report.passed = Some(Second::ALL.end);
+                aggregated.updates[0].watermark = Some(Second::ALL.end);
             }
-            self.feed.hand_over(gathered, counted)?;
+            self.feed.hand_over(aggregated, counted)?;
         }
         Ok(())
     }
@@ -156,11 +156,11 @@ impl Replay<'_, '_> {
 
     /// Reads an hour at most, and never across an edge of the stretch. Returns whether there is more to read.
     fn read_step(&mut self, partition: u32, history: &mut History) -> Result<bool> {
-        let (began, mut size) = (self.aggregator.passed(partition), 0);
+        let (began, mut size) = (self.aggregator.watermark(partition), 0);
         let edges =
             began.into_iter().flat_map(|began| [began + Hour::SECONDS, self.stretch.start, self.stretch.end]);
         let limit = edges.filter(|&edge| Some(edge) > began).min().unwrap_or(Second::ALL.start);
-        while size < MESSAGES_PER_STEP && self.aggregator.passed(partition) < Some(limit) {
+        while size < MESSAGES_PER_STEP && self.aggregator.watermark(partition) < Some(limit) {
             let Some(message) = history.next()? else { return Ok(false) };
             let outcome = self.reader.feed(&message, partition, &mut self.aggregator)?;
             size += outcome.as_ref().unwrap_or(&1);

@@ -1,11 +1,24 @@
 //! Says in plain words whether the forecasts beat their baselines, and by how much.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use flowseer_operators::scoring::{AdmissionScores, Comparison};
+use flowseer_evaluation::scoring::{AdmissionScores, Comparison, DeviceScores, StreamScores};
 use serde::Serialize;
 
-use super::summary::Scores;
+#[derive(Default, Serialize)]
+pub struct ModelNames {
+    pub devices: Vec<Arc<str>>,
+    pub rates: Vec<Arc<str>>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Scores {
+    pub models: ModelNames,
+    pub devices: Option<DeviceScores>,
+    pub rates: Option<BTreeMap<Arc<str>, StreamScores>>,
+}
 
 /// Differences below these are called level: in F1, and as a share of an error or of the traffic turned away.
 const LEVEL_F1: f64 = 0.002;

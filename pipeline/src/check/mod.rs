@@ -6,15 +6,17 @@ mod sample;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use flowseer_operators::aggregate::{Aggregator, Lanes};
+use flowseer_operators::aggregate::{Aggregator, Stages};
 use flowseer_operators::inference::Model;
 use flowseer_operators::settings::Settings;
 use flowseer_schemas::contract::Task;
 
 use crate::config::Config;
-use crate::kafka::Cluster;
-use crate::live::{self, RoleName, aggregate, deployment};
-use crate::models::{Files, Models};
+use crate::flows_topic::reader::check_format;
+use crate::live::{self, RoleName, deployment, wiring};
+use crate::models::Models;
+use flowseer_kafka::Cluster;
+use flowseer_state::models::Files;
 
 /// Prints each as it is found, since some take a while.
 #[derive(Default)]
@@ -40,14 +42,14 @@ impl Findings {
 
 pub fn run(args: &live::Args, config: &Config) -> ExitCode {
     let (mut findings, settings) = (Findings::default(), config.settings());
-    let planned = Aggregator::new(&settings, Lanes::BOTH).map_err(anyhow::Error::from);
+    let planned = Aggregator::new(&settings, Stages::BOTH).map_err(anyhow::Error::from);
     findings
         .tell("settings", planned.map(|_| format!("valid, with {} streams", settings.rates.streams.len())));
     let reached =
         Cluster::connect(&config.kafka).and_then(|cluster| cluster.check_coordinators().map(|()| cluster));
-    let lanes = [(RoleName::Devices, Task::Devices), (RoleName::Rates, Task::Rates)];
+    let stages = [(RoleName::Devices, Task::Devices), (RoleName::Rates, Task::Rates)];
     let tasks =
-        Vec::from_iter(lanes.into_iter().filter(|(role, _)| args.role.contains(role)).map(|(_, task)| task));
+        Vec::from_iter(stages.into_iter().filter(|(role, _)| args.role.contains(role)).map(|(_, task)| task));
     match (!tasks.is_empty()).then(|| Models::open(&config.inference)) {
         Some(Ok(models)) => tasks.into_iter().for_each(|task| {
             check_models(&models, &settings, task, reached.as_ref().ok(), &mut findings);
@@ -60,12 +62,12 @@ pub fn run(args: &live::Args, config: &Config) -> ExitCode {
             findings.tell("broker", Ok(format!("{} answers", config.kafka.brokers)));
             // A worker finds out by itself that its input is Akvorado's, and then reads what the relay writes.
             let format = (args.role.contains(&RoleName::Aggregate)).then(|| {
-                cluster.check_format(aggregate::WIRING.name, settings.flows.format, None).ok().flatten()
+                check_format(&cluster, wiring::AGGREGATE.name, settings.flows.format, None).ok().flatten()
             });
             for role in &args.role {
                 let wiring = match role {
-                    RoleName::Aggregate => aggregate::wiring(format.flatten()),
-                    lane => lane.wiring(),
+                    RoleName::Aggregate => wiring::aggregate(format.flatten()),
+                    stage => stage.wiring(),
                 };
                 cluster::check(&cluster, config, wiring, &mut findings);
             }

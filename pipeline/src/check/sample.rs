@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use flowseer_decoding::message::Format;
-use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
+use flowseer_operators::aggregate::{Aggregated, Aggregator, Stages};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
@@ -10,15 +10,15 @@ use rdkafka::Message;
 use super::Findings;
 use crate::clock;
 use crate::config::Config;
-use crate::kafka::Cluster;
-use crate::kafka::incoming::FlowsReader;
-use crate::live::{aggregate, relay};
+use crate::flows_topic::reader::{FlowsReader, check_format};
+use crate::live::wiring;
 use crate::observed::Observed;
+use flowseer_kafka::Cluster;
 
 /// Of each partition. Templates come only now and then.
 const SAMPLED_MESSAGES: i64 = 10_000;
 const RECENT_SECONDS: i64 = 300;
-const GROUP: &str = aggregate::WIRING.name;
+const GROUP: &str = wiring::AGGREGATE.name;
 
 pub fn check(cluster: &Cluster, config: &Config, findings: &mut Findings) {
     let topic = cluster.config.topic(Topic::Flows);
@@ -40,13 +40,13 @@ fn sample(
     findings: &mut Findings,
 ) -> Result<()> {
     let settings = &config.settings();
-    if cluster.check_format(GROUP, settings.flows.format, None)? == Some(Format::Akvorado) {
+    if check_format(cluster, GROUP, settings.flows.format, None)? == Some(Format::Akvorado) {
         findings.note("input", format!("{topic} is Akvorado's, whose flows are not sampled"));
-        super::cluster::check(cluster, config, relay::WIRING, findings);
+        super::cluster::check(cluster, config, wiring::RELAY, findings);
         return Ok(());
     }
     let (mut aggregator, mut reader) = (
-        Aggregator::new(settings, Lanes { devices: true, rates: false })?,
+        Aggregator::new(settings, Stages { devices: true, rates: false })?,
         FlowsReader::new(&settings.flows)?,
     );
     let (mut messages, mut refused, mut last_reason, mut outcome) = (0, 0, String::new(), Ok(()));
@@ -59,11 +59,8 @@ fn sample(
         }
     })?;
     outcome?;
-    let mut observed = Observed::default();
-    for partition in 0..partitions {
-        let Gathered { tally, exporters, .. } = aggregator.drain(partition, partitions)?;
-        observed.merge(&Observed { tally, exporters });
-    }
+    let Aggregated { tally, exporters, .. } = aggregator.take(0..partitions, partitions)?;
+    let observed = Observed { tally, exporters };
 
     let (records, exporters) = (observed.tally.get(Counter::Records), observed.exporters.iter().count());
     let found = format!(
@@ -93,7 +90,7 @@ fn sample(
         .exporter_warnings()
         .for_each(|warning| findings.note("input", format!("in this sample, {warning}")));
     observed.exporter_lines().into_iter().for_each(|line| findings.note("input", line));
-    let newest = (0..partitions).filter_map(|partition| aggregator.passed(partition)).max();
+    let newest = (0..partitions).filter_map(|partition| aggregator.watermark(partition)).max();
     if let Some(newest) = newest.filter(|&newest| clock::now().second() - newest > RECENT_SECONDS) {
         findings.note("input", format!("nothing has been received since {newest}"));
     }

@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer;
 use tracing::{info, warn};
 
-use crate::kafka::flows::FlowsWriter;
+use crate::flows_topic::writer::FlowsWriter;
 
 pub struct Buffer {
     pub writer: FlowsWriter,

@@ -11,24 +11,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use flowseer_decoding::datagram::Datagram;
-use flowseer_operators::device::{Networks, addresses_or_networks};
-use flowseer_operators::settings::within;
+use flowseer_operators::networks::Networks;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::{Millis, Second};
-use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use self::buffer::Buffer;
 use self::receive_clock::ReceiveClock;
 use self::socket::{Buffers, Socket, WANTED_BUFFER_BYTES};
 use crate::config::Config;
-use crate::kafka::Cluster;
-use crate::kafka::flows::{FlowsWriter, METADATA_INTERVAL};
-use crate::kafka::producer::Mode;
+use crate::flows_topic::writer::{FlowsWriter, METADATA_INTERVAL};
 use crate::observed::Observed;
 use crate::service::metrics::METRICS;
 use crate::service::{Service, Task};
+use flowseer_kafka::Cluster;
+use flowseer_kafka::producer::Mode;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 const POLL_TIMEOUT: Duration = Duration::from_millis(20);
@@ -38,38 +35,6 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(20);
 const STALL_MILLIS: i64 = Second::MILLIS;
 /// Standing still for this long is a gap even without drops, since those seconds would be published as silent.
 const LONG_STALL_MILLIS: i64 = 5 * Second::MILLIS;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct CollectConfig {
-    pub listen: Vec<SocketAddr>,
-    #[serde(deserialize_with = "addresses_or_networks")]
-    pub allowed: Vec<IpNet>,
-    pub sockets: usize,
-    pub buffer_megabytes: u32,
-}
-
-impl Default for CollectConfig {
-    fn default() -> Self {
-        let both_families =
-            |port| [SocketAddr::from(([0_u8; 4], port)), SocketAddr::from(([0_u8; 16], port))];
-        Self {
-            listen: [2_055, 4_739, 6_343].into_iter().flat_map(both_families).collect(),
-            allowed: ["0.0.0.0/0", "::/0"].iter().flat_map(|network| network.parse()).collect(),
-            sockets: 2,
-            buffer_megabytes: 256,
-        }
-    }
-}
-
-impl CollectConfig {
-    pub fn validate(&self) -> Result<()> {
-        within("collect.listen", self.listen.len(), 1..=64, " addresses")?;
-        within("collect.allowed", self.allowed.len(), 1..=100_000, " networks")?;
-        within("collect.sockets", self.sockets, 1..=64, "")?;
-        Ok(within("collect.buffer_megabytes", self.buffer_megabytes, 1..=65_536, "")?)
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,27 +1,22 @@
 //! Settings from one TOML file and the environment. docs/settings.md explains each.
 
-mod security;
+mod listeners;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use figment::Figment;
 use figment::providers::{Env, Format, Toml};
-use flowseer_operators::exporters::ExporterSettings;
+use flowseer_kafka::KafkaConfig;
 use flowseer_operators::settings::{
-    DeviceSettings, FlowSettings, RateSettings, Settings, ThresholdSettings, within,
+    DeviceSettings, ExporterSettings, FlowSettings, RateSettings, Settings, ThresholdSettings, within,
 };
 use flowseer_schemas::topics::Topic;
 use serde::{Deserialize, Serialize};
 
-use self::security::{SaslConfig, TlsConfig, dotted};
-pub use self::security::{Secret, SecretFile, secret};
-use crate::collect::CollectConfig;
-use crate::serve::ServeConfig;
+pub use self::listeners::{CollectConfig, ServeConfig};
 
 const DAY: u64 = 86_400;
 
@@ -42,72 +37,20 @@ pub struct Config {
     exporters: Vec<ExporterSettings>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct KafkaConfig {
-    pub brokers: String,
-    pub prefix: String,
-    pub flows_topic: Option<String>,
-    pub partitions: i32,
-    pub replicas: Option<i32>,
-    #[serde(with = "humantime_serde")]
-    pub retention: Duration,
-    #[serde(with = "humantime_serde")]
-    pub commit_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub idle_after: Duration,
-    #[serde(with = "humantime_serde")]
-    pub connect_timeout: Duration,
-    pub settings_revision: u32,
-    tls: TlsConfig,
-    sasl: SaslConfig,
-    #[serde(deserialize_with = "dotted")]
-    client: BTreeMap<String, Secret>,
-    #[serde(deserialize_with = "dotted")]
-    client_files: BTreeMap<String, SecretFile>,
-}
-
-impl Default for KafkaConfig {
-    fn default() -> Self {
-        Self {
-            brokers: "localhost:9092".to_owned(),
-            prefix: "flowseer".to_owned(),
-            flows_topic: None,
-            partitions: 4,
-            replicas: None,
-            retention: Duration::from_secs(7 * DAY),
-            commit_interval: Duration::from_millis(100),
-            idle_after: Duration::from_secs(5),
-            connect_timeout: Duration::from_secs(10),
-            settings_revision: 0,
-            tls: TlsConfig::default(),
-            sasl: SaslConfig::default(),
-            client: BTreeMap::new(),
-            client_files: BTreeMap::new(),
-        }
+fn validate_kafka(kafka: &KafkaConfig) -> Result<()> {
+    for (setting, name) in [("prefix", &kafka.prefix), ("flows_topic", &kafka.topic(Topic::Flows))] {
+        let legal = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+        ensure!(
+            legal && (1..=220).contains(&name.len()),
+            "setting `kafka.{setting}`: {name:?} must be 1 to 220 letters, digits, '.', '_' or '-'"
+        );
     }
-}
-
-impl KafkaConfig {
-    pub fn topic(&self, topic: Topic) -> String {
-        self.flows_topic.clone().filter(|_| topic == Topic::Flows).unwrap_or_else(|| topic.name(&self.prefix))
-    }
-
-    fn validate(&self) -> Result<()> {
-        for (setting, name) in [("prefix", &self.prefix), ("flows_topic", &self.topic(Topic::Flows))] {
-            let legal = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
-            ensure!(
-                legal && (1..=220).contains(&name.len()),
-                "setting `kafka.{setting}`: {name:?} must be 1 to 220 letters, digits, '.', '_' or '-'"
-            );
-        }
-        within("kafka.partitions", self.partitions, 1..=4_096, "")?;
-        within("kafka.replicas", self.replicas.unwrap_or(1), 1..=64, "")?;
-        within("kafka.retention", self.retention.as_secs(), 3_600..=36_500 * DAY, " s")?;
-        within("kafka.commit_interval", self.commit_interval.as_millis(), 1..=60_000, " ms")?;
-        within("kafka.idle_after", self.idle_after.as_millis(), 100..=3_600_000, " ms")?;
-        Ok(within("kafka.connect_timeout", self.connect_timeout.as_millis(), 100..=3_600_000, " ms")?)
-    }
+    within("kafka.partitions", kafka.partitions, 1..=4_096, "")?;
+    within("kafka.replicas", kafka.replicas.unwrap_or(1), 1..=64, "")?;
+    within("kafka.retention", kafka.retention.as_secs(), 3_600..=36_500 * DAY, " s")?;
+    within("kafka.commit_interval", kafka.commit_interval.as_millis(), 1..=60_000, " ms")?;
+    within("kafka.idle_after", kafka.idle_after.as_millis(), 100..=3_600_000, " ms")?;
+    Ok(within("kafka.connect_timeout", kafka.connect_timeout.as_millis(), 100..=3_600_000, " ms")?)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -188,7 +131,7 @@ impl Config {
                 setting => anyhow!("setting `{setting}` in {source}: {problem}"),
             }
         })?;
-        config.kafka.validate()?;
+        validate_kafka(&config.kafka)?;
         config.collect.validate()?;
         within("inference.threads", config.inference.threads.map_or(1, NonZeroUsize::get), 1..=256, "")?;
         config.settings().validate()?;

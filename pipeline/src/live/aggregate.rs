@@ -1,207 +1,279 @@
-//! The `aggregate` role: from the flows topic to partial sums for the lanes, and to dead letters.
+//! The `aggregate` role: from the flows topic to partial sums for the two stages, and to dead letters.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use flowseer_decoding::message::Format;
-use flowseer_operators::aggregate::{Aggregator, Gathered, Lanes};
-use flowseer_operators::partial::{DeviceSums, Partial, Report, StreamCounts};
+use flowseer_kafka::Cluster;
+use flowseer_kafka::worker::{FormerState, Input, Role, Wiring, Work};
+use flowseer_operators::aggregate::{Aggregator, Stages};
 use flowseer_operators::settings::Settings;
+use flowseer_operators::tally::Counter;
 use flowseer_schemas::Second;
-use flowseer_schemas::stored::{self, Changes, State};
-use flowseer_schemas::topics::Topic;
+use flowseer_state::sums::Stamp;
+use flowseer_state::{Changes, State, migration};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
-use serde::Serialize;
 
-use super::dead_letters::DeadLetters;
-use super::lane::SUMS_KEY;
-use super::pace::{Pace, Standing};
-use crate::kafka::incoming::FlowsReader;
-use crate::kafka::producer::Outgoing;
-use crate::kafka::worker::{Input, Outbox, Role, Stamp, Wiring, Work};
+use super::alignment::{Progress, WatermarkAlignment};
+use super::dead_letters::{DeadLetters, set_aside};
+use super::host::Outbox;
+use super::idle::IdleTimer;
+use super::moves::Moves;
+use super::{sums, wiring};
+use crate::flows_topic::reader::FlowsReader;
 use crate::observed::Observed;
 use crate::service::metrics::METRICS;
 
-/// At under 90 bytes a value, a message stays below a broker's default limit.
-const VALUES_PER_MESSAGE: usize = 10_000;
-/// Of receive time, in a transaction that is made longer for a backlog.
+/// Nobody waits for a backlog's next tenth of a second, and a larger batch has fewer sums for its flows.
+const BACKLOG_BATCH: Duration = Duration::from_secs(1);
+/// Of receive time, in such a batch. Thin traffic would only leave the stages with more open windows.
 const MAX_BATCH_SECONDS: i64 = 600;
+/// No window can close until a watermark moves, so a commit waits for that, but no longer than this.
+const LONGEST_BATCH: Duration = Duration::from_secs(2);
+/// A heartbeat reaches all partitions at about the same time, and one commit should take it from all.
+const STRAGGLER_WAIT: Duration = Duration::from_millis(20);
 const IDLE_REPORT_INTERVAL: Duration = Duration::from_millis(500);
+/// Of messages that are set aside in one transaction.
+const MAX_DEAD_BYTES: usize = 128 << 20;
 
-pub const WIRING: Wiring = Wiring {
-    name: "aggregate",
-    input: Topic::Flows,
-    state: Topic::AggregateState,
-    outputs: &[Topic::DeviceSums, Topic::RateCounts, Topic::DeadLetters],
-    lingers: true,
-    shares_input: true,
-};
-
-/// Akvorado's messages are read as the relay has put them in order.
-pub fn wiring(format: Option<Format>) -> Wiring {
-    Wiring { input: if format == Some(Format::Akvorado) { Topic::Relayed } else { Topic::Flows }, ..WIRING }
+struct Partition {
+    idle: IdleTimer,
+    idle_since: Option<Instant>,
+    idle_checked: Option<Instant>,
+    /// The watermark that the stages were last told.
+    reported: Option<Second>,
 }
 
-struct Watch {
-    /// When the partition counts as quiet, unless a message comes first.
-    quiet_at: Instant,
-    reported: Option<Second>,
-    idle_since: Option<Instant>,
+impl Partition {
+    fn needs_idle_check(&self) -> bool {
+        self.idle.is_quiet()
+            && self.idle_checked.is_none_or(|checked| checked.elapsed() > IDLE_REPORT_INTERVAL)
+    }
 }
 
 pub struct AggregateRole {
-    aggregator: Aggregator,
+    settings: Settings,
     stamp: Stamp,
-    input: Topic,
-    reader: FlowsReader,
     idle_after: Duration,
-    partitions: BTreeMap<u32, Watch>,
-    pace: Pace,
+    reader: FlowsReader,
+    aggregator: Aggregator,
+    partitions: BTreeMap<u32, Partition>,
+    alignment: WatermarkAlignment,
+    moves: Moves,
     dead_letters: DeadLetters,
+    dead_bytes: usize,
+    /// How long the batch had lasted when the first watermark moved.
+    first_advance: Option<Duration>,
 }
 
 impl AggregateRole {
     pub fn new(settings: &Settings, stamp: Stamp, idle_after: Duration) -> Result<Self> {
+        let aggregator = Aggregator::new(settings, Stages::BOTH)?;
         Ok(Self {
+            settings: settings.clone(),
             stamp,
-            aggregator: Aggregator::new(settings, Lanes::BOTH)?,
-            input: wiring(settings.flows.format).input,
-            reader: FlowsReader::new(&settings.flows)?,
             idle_after,
+            reader: FlowsReader::new(&settings.flows)?,
+            moves: Moves::restore(
+                wiring::aggregate(settings.flows.format).input,
+                &State::new(),
+                &[],
+                &aggregator,
+            )?,
+            aggregator,
             partitions: BTreeMap::new(),
-            pace: Pace::default(),
+            alignment: WatermarkAlignment::default(),
             dead_letters: DeadLetters::default(),
+            dead_bytes: 0,
+            first_advance: None,
         })
     }
 
-    fn standing(&self, partition: u32) -> Standing {
-        match self.aggregator.passed(partition) {
-            _ if self.partitions.get(&partition).is_some_and(|watch| watch.idle_since.is_some()) => {
-                Standing::Idle
+    fn progress(&self, number: u32) -> Progress {
+        match (self.moves.held(number), self.partitions.get(&number)) {
+            (Some(held), _) => Progress::Held(held.received),
+            (_, Some(Partition { idle_since: Some(_), .. })) => Progress::Idle,
+            _ => self.aggregator.watermark(number).map_or(Progress::Unknown, Progress::At),
+        }
+    }
+
+    /// Goes on with the messages that waited for their exporters' state.
+    fn release_held(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<()> {
+        for &number in self.partitions.keys() {
+            let Some(held) = self.moves.release(number, input, &mut self.aggregator)? else { continue };
+            if let Err(fault) = self.aggregator.accept(number, held.message())? {
+                self.dead_letters
+                    .of_held_message(held.message(), fault)
+                    .into_iter()
+                    .for_each(|letter| set_aside(outbox, letter));
             }
-            passed => passed.map_or(Standing::Unknown, Standing::At),
-        }
-    }
-}
-
-impl Role for AggregateRole {
-    fn wiring(&self) -> Wiring {
-        Wiring { input: self.input, ..WIRING }
-    }
-
-    fn restore(&mut self, state: &State, owned: &[u32], partitions: u32) -> Result<()> {
-        let watch = || Watch { quiet_at: Instant::now() + self.idle_after, reported: None, idle_since: None };
-        self.pace = Pace::default();
-        self.partitions = owned.iter().map(|&partition| (partition, watch())).collect();
-        Ok(self.aggregator.restore(state, owned, partitions)?)
-    }
-
-    fn lose(&mut self, partition: u32) {
-        self.aggregator.lose(partition);
-    }
-
-    /// Thin traffic would only leave the lanes with more open windows.
-    fn has_room(&self) -> bool {
-        let lead =
-            |(&partition, watch): (&u32, &Watch)| Some(self.aggregator.passed(partition)? - watch.reported?);
-        self.partitions.iter().filter_map(lead).max().is_some_and(|seconds| seconds < MAX_BATCH_SECONDS)
-    }
-
-    fn note(&self, partition: u32) -> String {
-        self.standing(partition).note()
-    }
-
-    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
-        let partition = message.partition() as u32;
-        let before = self.aggregator.passed(partition);
-        if let Err(reason) = self.reader.feed(message, partition, &mut self.aggregator)? {
-            outbox.set_aside(self.dead_letters.of_message(message, &reason));
-        }
-        // A partition that gets nothing but rubbish is quiet too.
-        if let Some(watch) =
-            self.partitions.get_mut(&partition).filter(|_| self.aggregator.passed(partition) != before)
-        {
-            (watch.quiet_at, watch.idle_since) = (Instant::now() + self.idle_after, None);
+            outbox.urgent = true;
         }
         Ok(())
     }
 
-    fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
-        let partitions = input.partition_count(self.input)?;
-        for (&partition, watch) in &mut self.partitions {
+    /// Returns the partitions that have just been found idle.
+    fn find_idle(&mut self, input: &Input<'_>) -> Vec<u32> {
+        let mut found = Vec::new();
+        for (&number, partition) in &mut self.partitions {
             // This waits longer than the idle rule, since a collector with a good clock may only be between flushes.
-            if watch.idle_since.is_some_and(|since| since.elapsed() > self.idle_after) {
-                self.aggregator.follow_pending_jump(partition);
+            if partition.idle_since.is_some_and(|since| since.elapsed() > self.idle_after) {
+                self.aggregator.follow_pending_jump(number);
             }
-            let Gathered { sums, counts, mut report, tally, exporters, abandoned } =
-                self.aggregator.drain(partition, partitions)?;
-            outbox.observed.merge(&Observed { tally, exporters });
-            abandoned.into_iter().for_each(|set| outbox.set_aside(self.dead_letters.of_held_data(set)));
-            if Instant::now() > watch.quiet_at {
-                report.idle = input.is_read_to_end(partition);
-                watch.quiet_at = Instant::now() + IDLE_REPORT_INTERVAL;
-                watch.idle_since = report.idle.then(|| watch.idle_since.unwrap_or_else(Instant::now));
-            }
-            let moved = std::mem::replace(&mut watch.reported, report.passed) != report.passed;
-            if let Some(passed) = report.passed.filter(|_| moved) {
-                METRICS.progress.with_label_values(&[partition.to_string()]).set(passed.0 as f64);
-            }
-            let has_news = moved || report.idle || report.evidence != Default::default();
-            if has_news || !sums.is_empty() {
-                let rows = sums.iter().flat_map(|sums @ &DeviceSums { close, hour, exporter, .. }| {
-                    pieces(&sums.shares)
-                        .map(move |shares| (shares.len(), DeviceSums { close, hour, exporter, shares }))
-                });
-                send(Topic::DeviceSums, rows, (self.stamp, &report), outbox)?;
-            }
-            if has_news || !counts.is_empty() {
-                let rows = counts.iter().flat_map(|StreamCounts { stream, counts }| {
-                    pieces(counts)
-                        .map(|counts| (counts.len(), StreamCounts { stream: stream.clone(), counts }))
-                });
-                send(Topic::RateCounts, rows, (self.stamp, &report), outbox)?;
+            if partition.needs_idle_check() {
+                let is_idle = self.moves.held(number).is_none() && partition.idle.is_idle(input, number);
+                partition.idle_checked = Some(Instant::now());
+                partition.idle_since = is_idle.then(|| partition.idle_since.unwrap_or_else(Instant::now));
+                found.extend(is_idle.then_some(number));
             }
         }
-        let standings =
-            self.partitions.keys().map(|&partition| (partition, self.standing(partition))).collect();
-        self.pace.keep(&standings, partitions, input)?;
+        found
+    }
+}
+
+impl Role<Observed> for AggregateRole {
+    fn wiring(&self) -> Wiring {
+        wiring::aggregate(self.settings.flows.format)
+    }
+
+    fn migrate(&mut self, _: &Cluster, former: &FormerState, _: &mut Outbox) -> Result<Changes> {
+        let mut changes = Changes::default();
+        former.slots.iter().try_for_each(|&slot| migration::aggregate(&former.state, slot, &mut changes))?;
+        Ok(changes)
+    }
+
+    fn restore(&mut self, state: State, owned: &[u32]) -> Result<()> {
+        *self = Self::new(&self.settings, self.stamp, self.idle_after)?;
+        for &number in owned {
+            self.aggregator.restore(&state, number)?;
+            let idle = IdleTimer::new(self.idle_after);
+            self.partitions
+                .insert(number, Partition { idle, idle_since: None, idle_checked: None, reported: None });
+        }
+        self.moves = Moves::restore(self.wiring().input, &state, owned, &self.aggregator)?;
+        Ok(())
+    }
+
+    fn lose(&mut self, partition: u32, messages: u64, outbox: &mut Outbox) {
+        outbox.observed.tally.add(Counter::LostMessages, messages);
+        self.aggregator.lose(partition);
+    }
+
+    fn accept(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        input: &mut Input<'_>,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
+        let number = message.partition() as u32;
+        let before = self.aggregator.watermark(number);
+        let outcome = match self.reader.read(message) {
+            Ok(read)
+                if self.moves.admit((number, message.offset()), read, input, &mut self.aggregator)? =>
+            {
+                self.aggregator.accept(number, read)?.map_err(|fault| fault.to_string())
+            }
+            Ok(_) => {
+                // The other partitions have to learn that this one waits, or they may wait for it.
+                outbox.urgent = true;
+                return Ok(input.set_paused(number, true)?);
+            }
+            Err(reason) => Err(reason),
+        };
+        if let Err(reason) = outcome {
+            self.dead_bytes += message.payload_len() + size_of::<BorrowedMessage<'_>>() + reason.len();
+            set_aside(outbox, self.dead_letters.of_message(message, &reason));
+        }
+        // A partition that gets nothing but rubbish is quiet too.
+        if self.aggregator.watermark(number) != before
+            && let Some(partition) = self.partitions.get_mut(&number)
+        {
+            partition.idle.hear();
+            partition.idle_since = None;
+        }
+        Ok(())
+    }
+
+    fn batch_time(&mut self, commit_interval: Duration, elapsed: Duration, is_backlog: bool) -> Duration {
+        // Until then the answer can only be to go on.
+        if elapsed < commit_interval / 2 {
+            return commit_interval;
+        }
+        let (mut advanced, mut active, mut lead) = (0, 0, 0);
+        for (&number, partition) in &self.partitions {
+            let watermark = self.aggregator.watermark(number);
+            if self.moves.held(number).is_some()
+                || self.alignment.ahead.contains(&number)
+                || partition.needs_idle_check()
+            {
+                return commit_interval;
+            }
+            active += usize::from(partition.idle_since.is_none());
+            advanced += usize::from(watermark != partition.reported);
+            lead = lead.max(watermark.zip(partition.reported).map_or(0, |(now, before)| now - before));
+        }
+        let wanted = match advanced {
+            0 => LONGEST_BATCH,
+            _ if is_backlog && lead < MAX_BATCH_SECONDS => BACKLOG_BATCH,
+            _ if advanced >= active => Duration::ZERO,
+            _ => *self.first_advance.get_or_insert(elapsed) + STRAGGLER_WAIT,
+        };
+        wanted.max(commit_interval)
+    }
+
+    fn is_at_barrier(&self) -> bool {
+        self.dead_bytes > MAX_DEAD_BYTES
+    }
+
+    fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
+        self.first_advance = None;
+        self.dead_bytes = 0;
+        self.moves.begin(input)?;
+        self.release_held(input, outbox)?;
+        let idle = self.find_idle(input);
+        let count = input.partition_count(self.wiring().input)?;
+        let mut aggregated = self.aggregator.take(self.partitions.keys().copied(), count)?;
+
+        let mut has_news = aggregated.has_sums() || !idle.is_empty();
+        for (update, partition) in aggregated.updates.iter_mut().zip(self.partitions.values_mut()) {
+            update.idle = idle.contains(&update.partition);
+            has_news |= update.watermark != partition.reported || update.coverage != Default::default();
+            partition.reported = update.watermark;
+            if let Some(watermark) = update.watermark {
+                METRICS.progress.with_label_values(&[update.partition.to_string()]).set(watermark.0 as f64);
+            }
+        }
+        if has_news {
+            sums::send(self.stamp, &mut aggregated, outbox)?;
+        }
+        aggregated
+            .abandoned
+            .into_iter()
+            .for_each(|set| set_aside(outbox, self.dead_letters.of_held_data(set)));
+        outbox.observed.merge(&Observed { tally: aggregated.tally, exporters: aggregated.exporters });
+
+        let progress = self.partitions.keys().map(|&number| (number, self.progress(number))).collect();
+        self.alignment.update(&progress, count, input);
+        for &number in self.partitions.keys() {
+            input.set_paused(
+                number,
+                self.alignment.ahead.contains(&number) || self.moves.held(number).is_some(),
+            )?;
+        }
         Ok(Work::Done)
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<()> {
-        Ok(self.partitions.keys().try_for_each(|&partition| self.aggregator.save(partition, changes))?)
+        self.moves.save(changes)?;
+        Ok(self.aggregator.save(changes)?)
     }
-}
 
-/// At least one, even of nothing.
-fn pieces<T: Clone>(values: &[T]) -> impl Iterator<Item = Vec<T>> {
-    values.chunks(VALUES_PER_MESSAGE).map(<[T]>::to_vec).chain(values.is_empty().then(Vec::new))
-}
-
-/// Each row comes with its number of values. Only the last message carries the progress, so no window closes before
-/// all its rows are in.
-fn send<Row: Serialize>(
-    topic: Topic,
-    rows: impl Iterator<Item = (usize, Row)>,
-    (stamp, report): (Stamp, &Report),
-    outbox: &mut Outbox,
-) -> Result<()> {
-    let mut emit = |rows, report| {
-        let value = stored::encode(&(stamp, Partial { rows, report }));
-        value.map(|value| outbox.messages.push(Outgoing::new(topic, Some(SUMS_KEY.to_vec()), Some(value))))
-    };
-    let (mut gathered, mut size) = (Vec::new(), 0);
-    for (values, row) in rows {
-        if size + values > VALUES_PER_MESSAGE {
-            let no_news =
-                Report { partition: report.partition, partitions: report.partitions, ..Report::default() };
-            emit(std::mem::take(&mut gathered), no_news)?;
-            size = 0;
-        }
-        gathered.push(row);
-        size += values + 1;
+    fn first_unfinished(&self, partition: u32) -> Option<i64> {
+        self.moves.held(partition).map(|held| held.offset)
     }
-    Ok(emit(gathered, report.clone())?)
+
+    fn note(&self, partition: u32) -> String {
+        self.progress(partition).note()
+    }
 }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use flowseer_decoding::datagram::Abandoned;
+use flowseer_decoding::Fault;
+use flowseer_decoding::datagram::{Abandoned, Datagram};
+use flowseer_operators::aggregate;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::raw::RECEIVED_HEADER;
 use flowseer_schemas::topics::Topic;
@@ -10,8 +12,8 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use tracing::warn;
 
-use crate::kafka::producer::{Outgoing, headers};
-use crate::kafka::worker::Outbox;
+use super::host::Outbox;
+use flowseer_kafka::producer::{Outgoing, headers};
 
 const MAX_VALUE_BYTES: usize = 900_000;
 const MAX_KEY_BYTES: usize = 1_024;
@@ -44,6 +46,14 @@ impl DeadLetters {
         }
     }
 
+    /// For a message that was held back, and turns out to be of no use.
+    pub fn of_held_message(&mut self, message: aggregate::Message<'_>, fault: Fault) -> Option<Outgoing> {
+        let aggregate::Message::Datagram(Datagram { exporter, received, payload }) = message else {
+            return None;
+        };
+        Some(self.of_held_data(Abandoned { exporter, received, payload: payload.to_vec(), fault }))
+    }
+
     fn warn(&mut self, what: &str, reason: &str) {
         if self.last_warning.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
             warn!("{what} goes to the dead-letter topic: {reason}");
@@ -52,9 +62,7 @@ impl DeadLetters {
     }
 }
 
-impl Outbox {
-    pub fn set_aside(&mut self, letter: Outgoing) {
-        self.observed.tally.add(Counter::UndecodableMessages, 1);
-        self.messages.push(letter);
-    }
+pub fn set_aside(outbox: &mut Outbox, letter: Outgoing) {
+    outbox.observed.tally.add(Counter::UndecodableMessages, 1);
+    outbox.messages.push(letter);
 }

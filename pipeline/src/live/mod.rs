@@ -1,13 +1,20 @@
 //! `flowseer run`: each role on a thread of its own, joined by Kafka topics.
 
-pub mod aggregate;
+mod aggregate;
+mod alignment;
 mod dead_letters;
 pub mod deployment;
+mod device_models;
 mod devices;
-mod lane;
-mod pace;
+mod host;
+mod idle;
+mod moves;
+mod rate_models;
 mod rates;
-pub mod relay;
+mod relay;
+pub mod settings;
+mod sums;
+pub mod wiring;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,14 +28,18 @@ use tracing::warn;
 
 use self::aggregate::AggregateRole;
 use self::devices::DeviceRole;
+use self::host::Host;
 use self::rates::RateRole;
 use self::relay::RelayRole;
+use self::settings::StoredSettings;
 use crate::config::Config;
-use crate::kafka::failure::Failure;
-use crate::kafka::worker::{Role, StoredSettings, Wiring, Worker};
-use crate::kafka::{Cluster, CreationRefused};
+use crate::flows_topic::reader::check_format;
 use crate::models::Models;
+use crate::observed::Observed;
 use crate::service::{Service, Task};
+use flowseer_kafka::failure::Failure;
+use flowseer_kafka::worker::{Role, Wiring, Worker};
+use flowseer_kafka::{Cluster, CreationRefused};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum RoleName {
@@ -40,9 +51,9 @@ pub enum RoleName {
 impl RoleName {
     pub fn wiring(self) -> Wiring {
         match self {
-            Self::Aggregate => aggregate::WIRING,
-            Self::Devices => devices::WIRING,
-            Self::Rates => rates::WIRING,
+            Self::Aggregate => wiring::AGGREGATE,
+            Self::Devices => wiring::DEVICES,
+            Self::Rates => wiring::RATES,
         }
     }
 }
@@ -58,7 +69,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let (service, settings) = (Service::start(&config.metrics)?, config.settings());
     let stored = StoredSettings::new(&settings, config.kafka.settings_revision);
     // Mistakes in the settings and the models are told before a broker is needed.
-    let mut roles = lanes(args, config, &stored)?;
+    let mut roles = stages(args, config, &stored)?;
     let aggregates = args.role.contains(&RoleName::Aggregate);
     aggregates.then(|| AggregateRole::new(&settings, stored.stamp(), config.kafka.idle_after)).transpose()?;
 
@@ -72,7 +83,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     patiently(&service, || cluster.create_topics(&topics))?;
 
     roles.iter().for_each(|role| service.health.report(role.wiring().name, false));
-    let worker = &Worker { cluster: &cluster, service: &service, settings: stored };
+    let worker = &Worker { cluster: &cluster, host: &Host { service: &service, settings: stored } };
     let outcome = service.run(
         roles.into_iter().map(|mut role| Box::new(move || worker.run(role.as_mut())) as Task<'_>).collect(),
     );
@@ -99,15 +110,12 @@ fn aggregation(
     mut settings: Settings,
     stored: &StoredSettings,
     service: &Service,
-) -> Result<Vec<Box<dyn Role>>> {
-    let (kafka, mut roles) = (&cluster.config, Vec::<Box<dyn Role>>::new());
+) -> Result<Vec<Box<dyn Role<Observed>>>> {
+    let (kafka, mut roles) = (&cluster.config, Vec::<Box<dyn Role<Observed>>>::new());
     match cluster.create_topics(&[Topic::Flows]) {
         Ok(()) => {
-            settings.flows.format = cluster.check_format(
-                aggregate::WIRING.name,
-                settings.flows.format,
-                Some(&service.shutdown),
-            )?
+            settings.flows.format =
+                check_format(cluster, wiring::AGGREGATE.name, settings.flows.format, Some(&service.shutdown))?
         }
         // It comes again, with all the other topics that are missing.
         Err(error) if error.is::<CreationRefused>() => {}
@@ -121,9 +129,9 @@ fn aggregation(
     Ok(roles)
 }
 
-fn lanes(args: &Args, config: &Config, stored: &StoredSettings) -> Result<Vec<Box<dyn Role>>> {
+fn stages(args: &Args, config: &Config, stored: &StoredSettings) -> Result<Vec<Box<dyn Role<Observed>>>> {
     let (settings, plays) = (config.settings(), |role| args.role.contains(&role));
-    let mut roles: Vec<Box<dyn Role>> = Vec::new();
+    let mut roles: Vec<Box<dyn Role<Observed>>> = Vec::new();
     if plays(RoleName::Devices) || plays(RoleName::Rates) {
         let models = Arc::new(Models::open(&config.inference)?);
         if plays(RoleName::Devices) {

@@ -3,117 +3,105 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use flowseer_operators::rates::{RateForecaster, SecondWindows};
-use flowseer_operators::scoring::RateOutcomes;
+use flowseer_evaluation::scoring::RateOutcomes;
+use flowseer_kafka::worker::{Input, Role, Wiring, Work};
 use flowseer_operators::settings::Settings;
+use flowseer_operators::stage::{HasRoom, RateStage, Stage};
+use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Task;
-use flowseer_schemas::stored::{Changes, State};
 use flowseer_schemas::topics::Topic;
+use flowseer_state::sums::RateCounts;
+use flowseer_state::{Changes, State};
 use rdkafka::message::BorrowedMessage;
 
-use super::deployment::Deployment;
-use super::lane::{MESSAGES_PER_TRANSACTION, SumsReader};
-use crate::kafka::worker::{Input, Outbox, Role, StoredSettings, Wiring, Work};
-use crate::models::{Files, Models, announce};
+use super::deployment::Inbox;
+use super::host::Outbox;
+use super::rate_models::RateModelsInForce;
+use super::settings::StoredSettings;
+use super::sums::{MESSAGES_PER_TRANSACTION, SumsReader};
+use super::wiring;
+use crate::models::Models;
+use crate::observed::Observed;
 use crate::service::metrics::METRICS;
 
-pub const WIRING: Wiring = Wiring {
-    name: "rates",
-    input: Topic::RateCounts,
-    state: Topic::RateState,
-    outputs: &[Topic::Rates, Topic::RateForecasts, Topic::Anomalies, Topic::Gaps],
-    lingers: false,
-    shares_input: false,
-};
-
 pub struct RateRole {
-    settings: Settings,
+    has_streams: bool,
     sums: SumsReader,
-    windows: SecondWindows,
-    forecaster: RateForecaster,
-    deployment: Deployment,
+    stage: RateStage,
+    inbox: Inbox,
+    models: RateModelsInForce,
     outcomes: RateOutcomes,
-}
-
-fn rate_installer<'a>(
-    forecaster: &'a mut RateForecaster,
-    settings: &'a Settings,
-) -> impl FnMut(&Models, &Files) -> Result<()> + 'a {
-    |models, files| {
-        let replaced = forecaster.replace_models(models.rates(files, settings)?);
-        if replaced.is_err() {
-            // Loading has announced the others.
-            announce(Task::Rates, forecaster.models());
-        }
-        Ok(replaced?)
-    }
 }
 
 impl RateRole {
     pub fn new(settings: &Settings, stored: StoredSettings, models: Arc<Models>) -> Result<Self> {
-        let deployment = Deployment::new(Task::Rates, models.clone())?;
-        let forecaster =
-            RateForecaster::new(&settings.rates, models.rates(deployment.configured(), settings)?);
+        let (models, configured) = RateModelsInForce::new(settings, models)?;
         Ok(Self {
-            settings: settings.clone(),
+            has_streams: !settings.rates.streams.is_empty(),
             sums: SumsReader::new(stored),
-            windows: SecondWindows::new(&settings.rates),
-            forecaster,
-            deployment,
+            stage: RateStage::new(&settings.rates, configured),
+            inbox: Inbox::restore(Task::Rates, &State::new())?,
+            models,
             outcomes: RateOutcomes::default(),
         })
     }
 }
 
-impl Role for RateRole {
+impl Role<Observed> for RateRole {
     fn wiring(&self) -> Wiring {
-        WIRING
+        wiring::RATES
     }
 
-    fn restore(&mut self, state: &State, _: &[u32], _: u32) -> Result<()> {
-        self.windows.restore(state)?;
+    fn restore(&mut self, state: State, _: &[u32]) -> Result<()> {
+        self.inbox = Inbox::restore(Task::Rates, &state)?;
         // The models go first, since they decide how many of the stored counts are kept.
-        self.forecaster.restore(&State::new())?;
-        self.deployment.restore(state, &mut rate_installer(&mut self.forecaster, &self.settings))?;
-        self.forecaster.restore(state).map_err(|error| self.deployment.blame(error))?;
+        self.stage.restore(&State::new())?;
+        if let Some(refusal) = self.models.restore(&state, &mut self.stage.forecaster)? {
+            self.inbox.refuse("configured", &refusal);
+        }
+        self.stage.restore(&state).map_err(|error| self.models.blame(error))?;
         self.outcomes = RateOutcomes::default();
-        self.forecaster
+        self.stage
+            .forecaster
             .origin()
             .into_iter()
             .for_each(|origin| METRICS.forecast_made("rates", origin.start()));
         Ok(())
     }
 
-    fn lose(&mut self, _: u32) {
-        self.windows.lose();
+    fn lose(&mut self, _: u32, messages: u64, outbox: &mut Outbox) {
+        outbox.observed.tally.add(Counter::LostMessages, messages);
+        self.stage.lose();
     }
 
-    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
-        if !self.deployment.accept(message)
-            && let Some(partial) = self.sums.read(message, outbox)?
+    fn accept(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        _: &mut Input<'_>,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
+        if !self.inbox.accept(message)
+            && let Some(counts) =
+                self.sums.read(message, outbox, |counts: &RateCounts| std::slice::from_ref(&counts.update))?
         {
-            self.windows.accept(partial);
+            self.stage.accept(counts);
         }
         Ok(())
     }
 
     fn is_at_barrier(&self) -> bool {
-        self.deployment.is_waiting()
+        self.inbox.is_whole()
     }
 
     fn work(&mut self, _: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
         // Readers see that a stream is gone when the others go on without it. With no other, they have to be told.
-        if self.settings.rates.streams.is_empty() {
-            let removed = self.forecaster.removed_streams().to_vec();
+        if !self.has_streams {
+            let removed = self.stage.forecaster.removed_streams().to_vec();
             outbox.withdraw(Topic::Rates, removed.clone());
             outbox.withdraw(Topic::RateForecasts, removed);
         }
-        while outbox.count() < MESSAGES_PER_TRANSACTION {
-            let Some(rates) = self.windows.close_next(&mut outbox.observed.tally) else {
-                self.deployment.take_over(outbox, &mut rate_installer(&mut self.forecaster, &self.settings));
-                return Ok(Work::Done);
-            };
-            let output = self.forecaster.observe(rates).map_err(|error| self.deployment.blame(error))?;
+        let is_done = self.stage.run(|output| {
+            outbox.observed.tally.merge(&output.tally);
             output
                 .forecasts
                 .last()
@@ -128,13 +116,19 @@ impl Role for RateRole {
             outbox.publish(Topic::RateForecasts, output.forecasts, |forecast| Some(&forecast.stream));
             outbox.publish(Topic::Gaps, output.gaps, |gap| gap.stream.as_deref());
             outbox.publish(Topic::Anomalies, output.anomalies, |anomaly| Some(&anomaly.stream));
+            Ok(if outbox.count() < MESSAGES_PER_TRANSACTION { HasRoom::Yes } else { HasRoom::No })
+        });
+        if !is_done.map_err(|error| self.models.blame(error))? {
+            return Ok(Work::More);
         }
-        Ok(Work::More)
+        self.inbox.deliver(|files| self.models.deploy(files, &mut self.stage.forecaster));
+        self.inbox.report(outbox);
+        Ok(Work::Done)
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<()> {
-        self.windows.save(changes)?;
-        self.deployment.save(changes)?;
-        Ok(self.forecaster.save(changes)?)
+        self.inbox.save(changes)?;
+        self.models.save(changes)?;
+        Ok(self.stage.save(changes)?)
     }
 }

@@ -4,43 +4,39 @@
 //! A message waits until every partition is past the second that its own was in. Waiting messages are not
 //! stored: the offsets stay behind them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use anyhow::Result;
 use flowseer_decoding::Address;
 use flowseer_decoding::datagram::{Datagram, is_flow_export, sending_order};
 use flowseer_decoding::message::akvorado::RawFlow;
-use flowseer_decoding::message::{Format, Look};
-use flowseer_operators::aggregate::PendingJump;
+use flowseer_decoding::message::{DetectedFormat, Format};
 use flowseer_operators::settings::FlowSettings;
+use flowseer_operators::tally::Counter;
+use flowseer_operators::watermark::believes;
 use flowseer_schemas::raw::Heartbeat;
-use flowseer_schemas::stored::{self, Changes, State};
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Millis, Second};
+use flowseer_state::aggregate::RelayPosition;
+use flowseer_state::{Changes, State};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
-use serde::{Deserialize, Serialize};
 
-use super::dead_letters::DeadLetters;
-use crate::kafka::flows::{datagram_message, heartbeat_messages};
-use crate::kafka::incoming::{check_time, written};
-use crate::kafka::producer::Outgoing;
-use crate::kafka::worker::{Input, Outbox, Role, Wiring, Work};
+use super::dead_letters::{DeadLetters, set_aside};
+use super::host::Outbox;
+use super::idle::IdleTimer;
+use super::wiring;
+use crate::flows_topic::reader::{check_time, written};
+use crate::flows_topic::writer::{datagram_message, heartbeat_messages};
+use crate::observed::Observed;
+use flowseer_kafka::producer::Outgoing;
+use flowseer_kafka::worker::{Input, Role, Wiring, Work};
 
 /// A partition that is ahead is paused with this much waiting.
 const PAUSE_BYTES: usize = 16 << 20;
 /// With this much, a partition's messages wait for nothing.
 const MAX_BYTES: usize = 256 << 20;
-
-pub const WIRING: Wiring = Wiring {
-    name: "relay",
-    input: Topic::Flows,
-    state: Topic::RelayState,
-    outputs: &[Topic::Relayed, Topic::DeadLetters],
-    lingers: true,
-    shares_input: false,
-};
 
 struct Unwrapped {
     exporter: Address,
@@ -63,9 +59,8 @@ struct Source {
     reached: Option<Second>,
     /// Later than `reached` while a jump is pending.
     newest: Option<Second>,
-    jump: PendingJump,
-    heard: Instant,
-    paused: bool,
+    pending_jump: Option<(Millis, Millis)>,
+    idle: IdleTimer,
 }
 
 impl Source {
@@ -73,9 +68,9 @@ impl Source {
     /// out in the present slot, and move nothing on.
     fn hear(&mut self, received: Millis, timeout_millis: i64) {
         let second = Some(received.second());
-        self.heard = Instant::now();
+        self.idle.hear();
         self.newest = self.newest.max(second);
-        if self.jump.believes(received, self.reached.map(Second::start), timeout_millis)
+        if believes(&mut self.pending_jump, received, self.reached.map(Second::start), timeout_millis)
             && second >= self.reached
         {
             self.reached = second;
@@ -86,21 +81,12 @@ impl Source {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Position {
-    /// The slot of each partition's last relayed message.
-    slots: BTreeMap<u32, Option<Second>>,
-    last_heartbeat: Option<Second>,
-    /// Partitions whose messages before the next one were deleted unread.
-    lost: BTreeSet<u32>,
-}
-
 pub struct RelayRole {
     max_skew: Duration,
     collector_timeout_millis: i64,
     idle_after: Duration,
     sources: BTreeMap<u32, Source>,
-    position: Position,
+    position: RelayPosition,
     dead_letters: DeadLetters,
 }
 
@@ -111,15 +97,17 @@ impl RelayRole {
             collector_timeout_millis: settings.collector_timeout.as_millis() as i64,
             idle_after,
             sources: BTreeMap::new(),
-            position: Position::default(),
+            position: RelayPosition::default(),
             dead_letters: DeadLetters::default(),
         }
     }
 
     fn unwrap(&self, message: &BorrowedMessage<'_>) -> Result<Unwrapped, String> {
         let payload = message.payload().unwrap_or_default();
-        let raw = match Look::of(payload) {
-            Look::Readable(Format::Akvorado) => RawFlow::parse(payload).map_err(|fault| fault.to_string())?,
+        let raw = match DetectedFormat::of(payload) {
+            DetectedFormat::Readable(Format::Akvorado) => {
+                RawFlow::parse(payload).map_err(|fault| fault.to_string())?
+            }
             look => return Err(format!("the topic is Akvorado's, and this looks like {look}")),
         };
         let Datagram { exporter, received, payload } = raw.datagram().map_err(|fault| fault.to_string())?;
@@ -137,9 +125,7 @@ impl RelayRole {
             return limit;
         }
         for (&partition, source) in &self.sources {
-            if source.reached < limit
-                && !(source.heard.elapsed() > self.idle_after && input.is_read_to_end(partition))
-            {
+            if source.reached < limit && !source.idle.is_idle(input, partition) {
                 limit = source.reached;
             }
         }
@@ -147,13 +133,13 @@ impl RelayRole {
     }
 }
 
-impl Role for RelayRole {
+impl Role<Observed> for RelayRole {
     fn wiring(&self) -> Wiring {
-        WIRING
+        wiring::RELAY
     }
 
-    fn restore(&mut self, state: &State, owned: &[u32], _: u32) -> Result<()> {
-        self.position = stored::get(state, "position")?;
+    fn restore(&mut self, state: State, owned: &[u32]) -> Result<()> {
+        self.position = flowseer_state::get(&state, "position")?;
         let source = |partition: &u32| {
             let reached = self.position.slots.get(partition).copied().flatten();
             (
@@ -163,9 +149,8 @@ impl Role for RelayRole {
                     bytes: 0,
                     reached,
                     newest: reached,
-                    jump: PendingJump::default(),
-                    heard: Instant::now(),
-                    paused: false,
+                    pending_jump: None,
+                    idle: IdleTimer::new(self.idle_after),
                 },
             )
         };
@@ -173,11 +158,17 @@ impl Role for RelayRole {
         Ok(())
     }
 
-    fn lose(&mut self, partition: u32) {
+    fn lose(&mut self, partition: u32, messages: u64, outbox: &mut Outbox) {
+        outbox.observed.tally.add(Counter::LostMessages, messages);
         self.position.lost.insert(partition);
     }
 
-    fn accept(&mut self, message: &BorrowedMessage<'_>, outbox: &mut Outbox) -> Result<()> {
+    fn accept(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        _: &mut Input<'_>,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
         let content = self.unwrap(message).map_err(|reason| self.dead_letters.of_message(message, &reason));
         let Some(source) = self.sources.get_mut(&(message.partition() as u32)) else { return Ok(()) };
         if let Ok(Unwrapped { received, .. }) = content {
@@ -207,13 +198,10 @@ impl Role for RelayRole {
                 self.position.slots.insert(partition, slot);
                 match content {
                     Ok(datagram) => ready.push((slot, datagram)),
-                    Err(letter) => outbox.set_aside(letter),
+                    Err(letter) => set_aside(outbox, letter),
                 }
             }
-            let paused = source.bytes > PAUSE_BYTES && source.reached > limit;
-            if std::mem::replace(&mut source.paused, paused) != paused {
-                input.set_paused(partition, paused)?;
-            }
+            input.set_paused(partition, source.bytes > PAUSE_BYTES && source.reached > limit)?;
         }
         ready.sort_by_cached_key(|(slot, datagram)| {
             (*slot, datagram.received, datagram.exporter, sending_order(&datagram.payload))

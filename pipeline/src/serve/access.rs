@@ -15,9 +15,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use subtle::ConstantTimeEq;
 
-use super::ServeConfig;
 use super::api::refusal;
-use crate::config::secret;
+use crate::config::ServeConfig;
+use flowseer_kafka::security::secret;
 
 const MIN_TOKEN_LENGTH: usize = 16;
 

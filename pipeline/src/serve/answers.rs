@@ -8,7 +8,7 @@ use flowseer_schemas::{Hour, Second};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::observed::Blemish;
+use crate::observed::QualityIssue;
 
 /// Only `fresh` says what to expect. None of the others means that there will be no traffic.
 #[derive(Clone, Copy, Serialize, JsonSchema)]
@@ -68,7 +68,7 @@ pub struct Status {
     pub gaps: Vec<Gap>,
     /// Since the pipeline began.
     pub records: u64,
-    pub quality: Vec<Blemish>,
+    pub quality: Vec<QualityIssue>,
     /// Output messages that could not be read or kept.
     pub unusable_messages: u64,
 }

@@ -63,7 +63,7 @@ pub fn routes(board: Arc<Board>) -> Router {
         .with_state(board)
 }
 
-fn lane<F: Forecast>(follower: &Follower<Latest<F>>) -> Lane
+fn freshness<F: Forecast>(follower: &Follower<Latest<F>>) -> Lane
 where
     Latest<F>: View,
 {
@@ -84,8 +84,8 @@ async fn status(extract::State(board): Shared) -> Json<Status> {
         now: now(),
         connection,
         problem: health.problem,
-        devices: lane(&board.client.devices),
-        rates: lane(&board.client.streams),
+        devices: freshness(&board.client.devices),
+        rates: freshness(&board.client.streams),
         threshold: board.thresholds.view().0.values().next_back().cloned(),
         gaps: board.gaps.view().0.iter().cloned().collect(),
         records: tally.get(Counter::Records),
@@ -174,7 +174,7 @@ fn device_history(board: &Board, device: &str, is_tracked: bool) -> Vec<PastHour
 async fn elephants(extract::State(board): Shared) -> Result<Json<Elephants>, BadRequest> {
     let find = move || {
         let (state, hour, latest) =
-            (lane(&board.client.devices).state, now().hour(), board.client.devices.view());
+            (freshness(&board.client.devices).state, now().hour(), board.client.devices.view());
         let coming = |forecast: &Arc<DeviceForecast>| {
             let steps = forecast.steps.iter().skip((hour - forecast.origin).max(0) as usize);
             let bytes =

@@ -8,7 +8,7 @@ use flowseer_schemas::messages::{Anomaly, RateStep};
 use flowseer_schemas::topics::Topic;
 
 use super::views::{ByStream, Gaps, HOURS, Thresholds, Totals, Volumes};
-use crate::kafka::Cluster;
+use flowseer_kafka::Cluster;
 
 /// A quarter of an hour of 20 streams. With more, their history starts shorter.
 const TAIL: Start = Start::Tail(20_000);

@@ -13,28 +13,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use self::access::Access;
 use self::board::Board;
-use crate::config::{Config, Secret, SecretFile};
-use crate::kafka::Cluster;
+use crate::config::Config;
 use crate::service::{Service, http};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ServeConfig {
-    listen: SocketAddr,
-    token: Option<Secret>,
-    token_file: Option<SecretFile>,
-}
-
-impl Default for ServeConfig {
-    fn default() -> Self {
-        Self { listen: ([127, 0, 0, 1], 8_080).into(), token: None, token_file: None }
-    }
-}
+use flowseer_kafka::Cluster;
 
 #[derive(clap::Args)]
 pub struct Args {

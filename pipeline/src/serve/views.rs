@@ -202,6 +202,8 @@ mod tests {
                 hour,
                 device,
                 bytes,
+                bytes_sent: None,
+                bytes_received: None,
                 bytes_at_close: 0,
                 elephant: false,
                 partial: false,

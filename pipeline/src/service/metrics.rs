@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
+use flowseer_evaluation::scoring::{Confusions, Errors, Outcome, Settled, TASKS};
 use flowseer_operators::exporters::Seen;
-use flowseer_operators::scoring::{Confusions, Errors, Outcome, Settled, TASKS};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Millis;
 use prometheus::core::Collector;
@@ -33,9 +33,9 @@ pub struct Metrics {
     device_answers: CounterVec,
     rate_cases: CounterVec,
     rate_errors: CounterVec,
-    /// Each lane's, with their providers.
+    /// Each role's, with their providers.
     models: Mutex<BTreeMap<&'static str, Vec<(String, &'static str)>>>,
-    /// Of each lane's newest forecast.
+    /// Of each role's newest forecast.
     origins: Mutex<BTreeMap<&'static str, Millis>>,
     registry: Registry,
 }
@@ -217,7 +217,7 @@ pub fn render(observed: &Observed) -> Result<String> {
     let age = now.gauge(
         "forecast_age_seconds",
         &["role"],
-        "The time since the origin of the lane's newest forecast",
+        "The time since the origin of the role's newest forecast",
     )?;
     for (role, &origin) in METRICS.origins.lock().unwrap_or_else(PoisonError::into_inner).iter() {
         age.with_label_values(&[role]).set((clock::now() - origin) as f64 / 1e3);

@@ -130,15 +130,15 @@ def rates(args: Namespace, stream: Stream, out: Path) -> Report:
 
 def run(args: Namespace) -> None:
     tables = {"devices": "volumes.parquet", "rates": "rates.parquet"}
-    lanes = [lane for lane in tables if args.only in (None, lane) and (args.folder / tables[lane]).exists()]
-    if not lanes:
+    roles = [role for role in tables if args.only in (None, role) and (args.folder / tables[role]).exists()]
+    if not roles:
         wanted = tables.get(args.only, " or ".join(tables.values()))
         raise UserError(f"{args.folder} has no {wanted}; make it with `flowseer backtest FILE... --out DIR`")
     # Mistakes are told before minutes are spent.
     Design(args.blocks, args.type).blocks()
     Scheme.parse(args.scheme or "LGW(1)")
-    jobs = {"devices": partial(devices, args)} if "devices" in lanes else {}
-    if "rates" in lanes:
+    jobs = {"devices": partial(devices, args)} if "devices" in roles else {}
+    if "rates" in roles:
         streams = Stream.load_all(args.folder, args.stream)
         jobs |= {f"rates/{stream.name}": partial(rates, args, stream) for stream in streams}
     args.out.mkdir(parents=True, exist_ok=True)
@@ -161,7 +161,7 @@ def run(args: Namespace) -> None:
     if worse := [title for title, report in folder.reports.items() if report["better"] is False]:
         print(
             f"The models are in {args.out}. `flowseer deploy` will refuse them because of {', '.join(worse)};"
-            " with --if-better it takes a lane whose models are all better."
+            " with --if-better it takes a role whose models are all better."
         )
     else:
         print(f"{args.out} is ready for `flowseer backtest --models` and `flowseer deploy`.")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flowseer_schemas::Millis;
-use serde::{Deserialize, Serialize};
+use flowseer_state::decoder::{Announcements, Scope};
 
 use super::element::Element;
 use super::record::Record;
@@ -13,22 +13,13 @@ use crate::Sampling;
 /// What a sampling rate is charged against the exporter's quota.
 pub const RATE_WEIGHT: usize = 64;
 
-/// What an announced sampling rate applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Scope {
-    Domain,
-    Sampler(u64),
-    Interface(u64),
+/// What the sampling rate in an options record applies to.
+pub fn scope_of(record: Record<'_>) -> Scope {
+    let interface = || record.non_zero(Element::InInterface).map(Scope::Interface);
+    record.number(Element::SamplerId).map(Scope::Sampler).or_else(interface).unwrap_or(Scope::Domain)
 }
 
-impl Scope {
-    pub fn of_options(record: Record<'_>) -> Self {
-        let interface = || record.non_zero(Element::InInterface).map(Self::Interface);
-        record.number(Element::SamplerId).map(Self::Sampler).or_else(interface).unwrap_or(Self::Domain)
-    }
-}
-
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Domain {
     pub templates: BTreeMap<u16, Template>,
     pub sampling_rates: BTreeMap<Scope, u32>,
@@ -38,6 +29,24 @@ pub struct Domain {
 }
 
 impl Domain {
+    pub fn restore(Announcements { templates, sampling_rates, boot, templates_came }: Announcements) -> Self {
+        let templates = templates.into_iter().map(|(id, definition)| (id, definition.into())).collect();
+        Self { templates, sampling_rates, boot, templates_came }
+    }
+
+    pub fn stored(&self) -> Announcements {
+        Announcements {
+            templates: self
+                .templates
+                .iter()
+                .map(|(&id, template)| (id, template.definition.clone()))
+                .collect(),
+            sampling_rates: self.sampling_rates.clone(),
+            boot: self.boot,
+            templates_came: self.templates_came,
+        }
+    }
+
     /// Roughly the memory that it takes.
     pub fn weight(&self) -> usize {
         self.templates.values().map(Template::weight).sum::<usize>() + self.sampling_rates.len() * RATE_WEIGHT

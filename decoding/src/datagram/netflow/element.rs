@@ -85,35 +85,12 @@ elements! {
 
 const _: () = assert!(Element::COUNT <= 64, "a set of elements is one word");
 
-/// The elements of an ordinary router's flows. Templates with no others get code that is compiled without the rest.
-pub const ORDINARY: u64 = {
-    use Element::*;
-    let elements = [
-        Bytes,
-        Packets,
-        Flows,
-        IpProtocol,
-        SrcPort,
-        DstPort,
-        SrcV4,
-        DstV4,
-        SrcV6,
-        DstV6,
-        InInterface,
-        OutInterface,
-        StartUptime,
-        EndUptime,
-        StartMillis,
-        EndMillis,
-        BootMillis,
-        SamplerId,
-        SamplingInterval,
-        FlowDirection,
-        EndReason,
-    ];
-    let (mut set, mut index) = (0, 0);
+pub const fn set_of(elements: &[Element]) -> u64 {
+    let mut set = 0;
+    let mut index = 0;
     while index < elements.len() {
-        (set, index) = (set | elements[index].bit(), index + 1);
+        set |= elements[index].bit();
+        index += 1;
     }
     set
-};
+}

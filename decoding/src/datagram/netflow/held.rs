@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use flowseer_schemas::Millis;
-use flowseer_schemas::stored::{self, Changes, State, Tracked};
-use serde::{Deserialize, Serialize};
+use flowseer_state::decoder::{HeldKey, HeldSet};
+use flowseer_state::{Changes, Journal, State};
 
 use crate::datagram::quota::Quota;
 use crate::datagram::{Abandoned, Decoded, DomainId, Protocol};
@@ -18,42 +18,27 @@ const BYTES: Quota = Quota::new(
 );
 const OVERHEAD_BYTES: usize = 128;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
-    pub domain: DomainId,
-    pub template: u16,
-    serial: u64,
+fn weight(set: &HeldSet) -> usize {
+    set.payload.len() + OVERHEAD_BYTES
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct HeldSet {
-    pub received: Millis,
-    pub payload: Vec<u8>,
-}
-
-impl HeldSet {
-    fn weight(&self) -> usize {
-        self.payload.len() + OVERHEAD_BYTES
-    }
-
-    pub fn abandon(self, exporter: Address, fault: Fault, out: &mut Decoded) {
-        out.abandoned.push(Abandoned { exporter, received: self.received, payload: self.payload, fault });
-    }
+pub fn abandon(HeldSet { received, payload }: HeldSet, exporter: Address, fault: Fault, out: &mut Decoded) {
+    out.abandoned.push(Abandoned { exporter, received, payload, fault });
 }
 
 pub struct Held {
-    sets: Tracked<Place, HeldSet>,
+    sets: Journal<HeldKey, HeldSet>,
     quota: Quota,
 }
 
 impl Default for Held {
     fn default() -> Self {
-        Self { sets: Tracked::default(), quota: BYTES }
+        Self { sets: Journal::default(), quota: BYTES }
     }
 }
 
-fn places(domain: DomainId, template: u16) -> RangeInclusive<Place> {
-    Place { domain, template, serial: 0 }..=Place { domain, template, serial: u64::MAX }
+fn places(domain: DomainId, template: u16) -> RangeInclusive<HeldKey> {
+    HeldKey { domain, template, serial: 0 }..=HeldKey { domain, template, serial: u64::MAX }
 }
 
 impl Held {
@@ -62,29 +47,37 @@ impl Held {
     }
 
     pub fn hold(&mut self, domain: DomainId, template: u16, set: HeldSet, out: &mut Decoded) {
-        if let Err(fault) = self.quota.take(domain.exporter, set.weight()) {
-            return set.abandon(domain.exporter, fault, out);
+        if let Err(fault) = self.quota.take(domain.exporter, weight(&set)) {
+            return abandon(set, domain.exporter, fault, out);
         }
         let serial =
             self.sets.range(places(domain, template)).next_back().map_or(0, |(last, _)| last.serial + 1);
-        self.sets.insert(Place { domain, template, serial }, set);
+        self.sets.insert(HeldKey { domain, template, serial }, set);
         if serial == 0 {
             out.holding_changed.push(domain.exporter);
         }
     }
 
     /// The oldest set that waits for this template, and when it came.
-    pub fn first(&self, domain: DomainId, template: u16) -> Option<(Millis, Place)> {
+    pub fn first(&self, domain: DomainId, template: u16) -> Option<(Millis, HeldKey)> {
         self.sets.range(places(domain, template)).next().map(|(&place, set)| (set.received, place))
     }
 
-    pub fn take(&mut self, place: Place, out: &mut Decoded) -> Option<HeldSet> {
+    pub fn take(&mut self, place: HeldKey, out: &mut Decoded) -> Option<HeldSet> {
         let set = self.sets.remove(&place)?;
-        self.quota.give_back(place.domain.exporter, set.weight());
+        self.quota.give_back(place.domain.exporter, weight(&set));
         if self.first(place.domain, place.template).is_none() {
             out.holding_changed.push(place.domain.exporter);
         }
         Some(set)
+    }
+
+    /// Copies what waits for a domain's templates in another partition.
+    pub fn inherit(&mut self, domain: DomainId, other: &Self) {
+        let all = *places(domain, 0).start()..=*places(domain, u16::MAX).end();
+        for (key, set) in other.sets.range(all) {
+            self.hold(domain, key.template, set.clone(), &mut Decoded::default());
+        }
     }
 
     /// Each template that data waits for, from `exporter` on.
@@ -98,13 +91,13 @@ impl Held {
         std::iter::successors(after(start), move |&last| after(last))
     }
 
-    pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> stored::Result<()> {
-        self.sets.save(prefix, changes)
+    pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> flowseer_state::Result<()> {
+        self.sets.save(prefix, changes, HeldSet::clone)
     }
 
-    pub fn restore(state: &State, prefix: &str) -> stored::Result<Self> {
-        let sets: Tracked<Place, HeldSet> = Tracked::restore(state, prefix)?;
-        let quota = BYTES.with_usage(sets.iter().map(|(place, set)| (place.domain.exporter, set.weight())));
+    pub fn restore(state: &State, prefix: &str) -> flowseer_state::Result<Self> {
+        let sets: Journal<HeldKey, HeldSet> = Journal::restore(state, prefix, HeldSet::from)?;
+        let quota = BYTES.with_usage(sets.iter().map(|(place, set)| (place.domain.exporter, weight(set))));
         Ok(Self { sets, quota })
     }
 }

@@ -1,5 +1,6 @@
 //! NetFlow v9 and IPFIX: templates and options are learnt, and data is read by them or held for them.
 
+mod data_set;
 mod domain;
 mod element;
 mod held;
@@ -9,19 +10,19 @@ mod template;
 mod times;
 pub(super) mod v5;
 
-use flowseer_schemas::stored::{self, Changes, State, Tracked};
 use flowseer_schemas::{Hour, Millis, Second};
+use flowseer_state::decoder::HeldSet;
+use flowseer_state::{Changes, Journal, State};
 
-use self::domain::{Domain, RATE_WEIGHT, Scope};
-use self::element::ORDINARY;
-use self::held::{Held, HeldSet};
+use self::domain::{Domain, RATE_WEIGHT, scope_of};
+use self::held::{Held, abandon};
 use self::message::Header;
 pub use self::message::Message;
-use self::template::{Definition, FIRST_TEMPLATE_ID, Template};
+use self::template::{FIRST_TEMPLATE_ID, Template, parse_definition};
 use super::quota::Quota;
 use super::wire::Cursor;
 use super::{Datagram, Decoded, DomainId, Numbering, Protocol};
-use crate::{Address, Fault, Flow};
+use crate::{Address, Fault, FlowColumns};
 
 const MEMORY: Quota =
     Quota::new(4 << 20, "bytes of an exporter's templates", 256 << 20, "bytes of all exporters' templates");
@@ -34,7 +35,7 @@ const RELEASE_RECORDS: usize = 100_000;
 const MAX_MISSING_SHOWN: usize = 16;
 
 pub struct Templates {
-    domains: Tracked<DomainId, Domain>,
+    domains: Journal<DomainId, Domain>,
     quota: Quota,
     held: Held,
     /// The set that is being read.
@@ -43,23 +44,8 @@ pub struct Templates {
 
 impl Default for Templates {
     fn default() -> Self {
-        Self { domains: Tracked::default(), quota: MEMORY, held: Held::default(), packed: Vec::new() }
+        Self { domains: Journal::default(), quota: MEMORY, held: Held::default(), packed: Vec::new() }
     }
-}
-
-fn read_flows<const POSSIBLE: u64>(
-    template: &Template,
-    set: &[u8],
-    packed: &mut Vec<u8>,
-    (header, domain): (&Header, &Domain),
-    flows: &mut Vec<Flow>,
-) -> Result<u32, Fault> {
-    let records = template.records::<POSSIBLE>(set, packed)?;
-    let count = records.len() as u32;
-    for record in records {
-        flows.push(record.flow(header, domain));
-    }
-    Ok(count)
 }
 
 impl Templates {
@@ -99,7 +85,7 @@ impl Templates {
         let (domain, mut cursor) = (header.domain, Cursor::new(set, "a template"));
         // No template has the id zero, so that is where padding starts.
         while cursor.rest.len() >= 4 && !cursor.rest.starts_with(&[0, 0]) {
-            let (id, definition) = Definition::parse(&mut cursor, domain.protocol, options)?;
+            let (id, definition) = parse_definition(&mut cursor, domain.protocol, options)?;
             let known = self.template(domain, id);
             if definition.fields.is_empty() {
                 self.withdraw(domain, id, options);
@@ -136,22 +122,21 @@ impl Templates {
         header: &Header,
         id: u16,
         set: &[u8],
-        flows: &mut Vec<Flow>,
+        flows: &mut FlowColumns,
     ) -> Result<Option<u32>, Fault> {
         let Some(domain) = self.domains.get(&header.domain) else { return Ok(None) };
         let Some(template) = domain.templates.get(&id) else { return Ok(None) };
+        let records = template.records(set, &mut self.packed)?;
+        let count = records.count as u32;
         if !template.definition.options {
-            let read = if template.elements & !ORDINARY == 0 {
-                read_flows::<ORDINARY>
-            } else {
-                read_flows::<{ u64::MAX }>
-            };
-            return read(template, set, &mut self.packed, (header, domain), flows).map(Some);
+            data_set::read(records, header, domain, flows);
+            return Ok(Some(count));
         }
-        let (mut count, mut rates, mut boot) = (0, Vec::new(), domain.boot);
-        for record in template.records::<{ u64::MAX }>(set, &mut self.packed)? {
-            rates.extend(record.sampling_rate().map(|rate| (Scope::of_options(record), rate)));
-            (count, boot) = (count + 1, record.boot().or(boot));
+        let mut rates = Vec::new();
+        let mut boot = domain.boot;
+        for record in records.iter() {
+            rates.extend(record.sampling_rate().map(|rate| (scope_of(record), rate)));
+            boot = record.boot().or(boot);
         }
         if boot != domain.boot
             || rates.iter().any(|(scope, rate)| domain.sampling_rates.get(scope) != Some(rate))
@@ -168,23 +153,29 @@ impl Templates {
         Ok(Some(count))
     }
 
-    /// Decodes held data whose template has come, oldest first.
-    pub(super) fn release(&mut self, id: DomainId, now: Millis, out: &mut Decoded) {
+    /// Decodes held data whose template has come, oldest first. The caller began with so many `rows_before`.
+    pub(super) fn release(&mut self, id: DomainId, now: Millis, rows_before: usize, out: &mut Decoded) {
         let Some(came) = self.domains.get(&id).and_then(|domain| domain.templates_came) else { return };
-        self.release_kind(id, true, out);
+        self.release_kind(id, true, rows_before, out);
         let waits = now - came < RATE_WAIT_MILLIS && self.domains[&id].awaits_sampling_rate();
-        if !waits && self.release_kind(id, false, out) {
+        if !waits && self.release_kind(id, false, rows_before, out) {
             self.domains.get_or_default(id).templates_came = None;
         }
     }
 
     /// Returns whether all sets of this kind have been let go.
-    fn release_kind(&mut self, domain: DomainId, options: bool, out: &mut Decoded) -> bool {
+    fn release_kind(
+        &mut self,
+        domain: DomainId,
+        options: bool,
+        rows_before: usize,
+        out: &mut Decoded,
+    ) -> bool {
         let of_kind = self.domains[&domain].templates.iter().filter(|(_, t)| t.definition.options == options);
         let mut firsts: std::collections::BTreeSet<_> =
             of_kind.filter_map(|(&id, _)| self.held.first(domain, id)).collect();
         while let Some((_, place)) = firsts.pop_first() {
-            if !options && out.flows.len() >= RELEASE_RECORDS {
+            if !options && out.flows.len() - rows_before >= RELEASE_RECORDS {
                 return false;
             }
             if let Some(set) = self.held.take(place, out) {
@@ -193,7 +184,7 @@ impl Templates {
                     Datagram { exporter: domain.exporter, received: set.received, payload: &set.payload };
                 if let Err(fault) = Message::parse(datagram).and_then(|message| self.read(&message, out)) {
                     out.flows.truncate(before);
-                    set.abandon(domain.exporter, fault, out);
+                    abandon(set, domain.exporter, fault, out);
                 }
             }
             firsts.extend(self.held.first(domain, place.template));
@@ -203,16 +194,17 @@ impl Templates {
 
     /// Lets go of what is due at `now`. Returns whether any data is still held.
     pub(super) fn sweep(&mut self, now: Millis, out: &mut Decoded) -> bool {
+        let rows_before = out.flows.len();
         for (domain, template) in Vec::from_iter(self.held.awaited(Address::default())) {
             if self.template(domain, template).is_some() {
-                self.release(domain, now, out);
+                self.release(domain, now, rows_before, out);
                 continue;
             }
             while let Some((_, place)) =
                 self.held.first(domain, template).filter(|&(came, _)| now - came > HOLD_MILLIS)
                 && let Some(set) = self.held.take(place, out)
             {
-                set.abandon(domain.exporter, Fault::MissingTemplate(template), out);
+                abandon(set, domain.exporter, Fault::MissingTemplate(template), out);
             }
         }
         !self.held.is_empty()
@@ -224,6 +216,9 @@ impl Templates {
 
     /// Joins what both know of a domain. Where they differ, the newer one is right.
     pub(super) fn inherit(&mut self, id: DomainId, other: &mut Self, other_is_newer: bool, now: Millis) {
+        if other_is_newer {
+            self.held.inherit(id, &other.held);
+        }
         let Some(theirs) = other.forget(id) else { return };
         if self.quota.take(id.exporter, theirs.weight()).is_err() {
             return;
@@ -247,13 +242,14 @@ impl Templates {
         awaited.map(|(_, template)| template).take(MAX_MISSING_SHOWN).collect()
     }
 
-    pub(super) fn save(&mut self, prefix: &str, changes: &mut Changes) -> stored::Result<()> {
-        self.domains.save(&format!("{prefix}domain/"), changes)?;
+    pub(super) fn save(&mut self, prefix: &str, changes: &mut Changes) -> flowseer_state::Result<()> {
+        self.domains.save(&format!("{prefix}announcements/"), changes, Domain::stored)?;
         self.held.save(&format!("{prefix}held/"), changes)
     }
 
-    pub(super) fn restore(state: &State, prefix: &str) -> stored::Result<Self> {
-        let domains: Tracked<DomainId, Domain> = Tracked::restore(state, &format!("{prefix}domain/"))?;
+    pub(super) fn restore(state: &State, prefix: &str) -> flowseer_state::Result<Self> {
+        let domains: Journal<DomainId, Domain> =
+            Journal::restore(state, &format!("{prefix}announcements/"), Domain::restore)?;
         let quota = MEMORY.with_usage(domains.iter().map(|(id, domain)| (id.exporter, domain.weight())));
         Ok(Self {
             domains,

@@ -1,15 +1,68 @@
 //! What a data record means: which of its elements give the addresses, the counters and the sampling rate.
 
-use super::domain::Domain;
 use super::element::Element::{self, *};
-use super::message::Header;
-use super::template::Slot;
-use crate::{Address, Counts, Direction, Flow};
+use crate::{Address, Counts, Direction};
 
 const FLOW_CREATED: u64 = 1;
 const FLOW_DELETED: u64 = 2;
 const FLOW_UPDATED: u64 = 5;
 const END_OF_FLOW_DETECTED: u64 = 3;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Slot {
+    pub offset: u32,
+    /// The bits to drop from the 8 bytes at that offset, which leaves the number.
+    pub surplus_bits: u32,
+}
+
+/// The records of one data set, each of the same length.
+#[derive(Clone, Copy)]
+pub struct Records<'a> {
+    pub elements: u64,
+    pub slots: &'a [Slot; Element::COUNT],
+    pub bytes: &'a [u8],
+    pub length: usize,
+    pub count: usize,
+}
+
+impl<'a> Records<'a> {
+    #[inline(always)]
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Record<'a>> {
+        self.with(self.elements)
+    }
+
+    /// Records that show only these of their elements. Given a constant, the compiler drops the code for all others.
+    #[inline(always)]
+    pub fn with(self, elements: u64) -> impl ExactSizeIterator<Item = Record<'a>> {
+        (0..self.count).map(move |row| Record {
+            elements,
+            slots: self.slots,
+            bytes: &self.bytes[row * self.length..],
+        })
+    }
+
+    /// One element of all records, if their template has it.
+    #[inline(always)]
+    pub fn numbers(self, element: Element) -> Option<impl Iterator<Item = u64>> {
+        let Slot { offset, surplus_bits } = self.slots[element as usize];
+        let number = move |row: usize| {
+            let start = offset as usize + row * self.length;
+            u64::from_be_bytes(self.bytes[start..start + 8].try_into().unwrap_or_default()) >> surplus_bits
+        };
+        (self.elements & element.bit() != 0).then(|| (0..self.count).map(number))
+    }
+}
+
+/// What a record without the usual byte counter counts.
+#[derive(Default)]
+pub struct OtherCounters {
+    pub bytes: Option<u64>,
+    pub reverse_bytes: Option<u64>,
+    pub packets: Option<u64>,
+    pub flows: Option<u32>,
+    pub counts: Counts,
+    pub flow_id: Option<u64>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
@@ -48,46 +101,25 @@ impl Record<'_> {
     }
 
     #[inline(always)]
-    pub fn flow(self, header: &Header, domain: &Domain) -> Flow {
-        let (sampling_rate, sampling) = domain.sampling(self);
-        let direction = self.number(FlowDirection).and_then(Direction::from_number);
-        let (src_addr, dst_addr) = self.addresses(direction);
-        let (start, end) = self.times(header, domain.boot);
-        let mut flow = Flow {
-            exporter: header.domain.exporter,
-            received: header.received,
-            exported: Some(header.exported),
-            start,
-            end,
-            src_addr,
-            dst_addr,
-            src_port: self.number(SrcPort).map(|port| port as u16),
-            dst_port: self.number(DstPort).map(|port| port as u16),
-            protocol: self.number(IpProtocol).map(|protocol| protocol as u8),
-            bytes: self.number(Bytes),
-            packets: self.number(Packets),
-            reverse_bytes: self.number(ReverseBytes),
-            post_bytes: self.number(PostBytes),
-            nat_dst_addr: (self.v4(NatDstV4).and_then(Address::specified))
-                .or(self.v6(NatDstV6).and_then(Address::specified)),
-            nat_dst_port: self.non_zero(NatDstPort).map(|port| port as u16),
-            direction,
-            sampling_rate,
-            sampling,
-            in_if: self.non_zero(InInterface).map(|index| index as u32),
-            out_if: self.non_zero(OutInterface).map(|index| index as u32),
-            flows: self.non_zero(Flows).map(|flows| flows.try_into().unwrap_or(u32::MAX)),
-            ..Flow::default()
-        };
-        if flow.bytes.is_none() {
-            self.other_counters(&mut flow);
-        }
-        flow
+    pub fn direction(self) -> Option<Direction> {
+        self.number(FlowDirection).and_then(Direction::from_number)
     }
 
-    /// Firewalls that do send the usual counter mean a delta by it, whatever the event.
-    #[inline(always)]
-    fn other_counters(self, flow: &mut Flow) {
+    pub fn nat_dst_addr(self) -> Option<Address> {
+        self.v4(NatDstV4).and_then(Address::specified).or(self.v6(NatDstV6).and_then(Address::specified))
+    }
+
+    pub fn flows(self) -> Option<u32> {
+        self.non_zero(Flows).map(|flows| flows.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// For templates without the usual counter. Firewalls that do send it mean a delta by it, whatever the event.
+    pub fn other_counters(self) -> OtherCounters {
+        let mut flow = OtherCounters {
+            reverse_bytes: self.number(ReverseBytes),
+            flows: self.flows(),
+            ..Default::default()
+        };
         let event = self.number(FirewallEvent);
         flow.packets =
             [Packets, TotalPackets, InitiatorPackets, PostPackets].into_iter().find_map(|e| self.number(e));
@@ -107,24 +139,25 @@ impl Record<'_> {
             };
             flow.flow_id = self.number(FlowId);
         } else {
-            flow.bytes = self.number(FrameBytes).or(flow.post_bytes);
+            flow.bytes = self.number(FrameBytes).or(self.number(PostBytes));
         }
         // A connection counts once, when it ends.
         if matches!(event, Some(FLOW_CREATED | FLOW_UPDATED)) {
             flow.flows = Some(0);
         }
+        flow
     }
 
     /// A template may hold both families, with zeros in the one that a record does not use.
     #[inline(always)]
-    fn addresses(self, direction: Option<Direction>) -> (Option<Address>, Option<Address>) {
+    pub fn addresses(self) -> (Option<Address>, Option<Address>) {
         let v4 = (self.v4(SrcV4), self.v4(DstV4));
         if v4.0.and_then(Address::specified).or(v4.1.and_then(Address::specified)).is_some() {
             return v4;
         }
         match (self.v6(SrcV6), self.v6(DstV6), self.v4(StationV4)) {
             // A wireless controller names only its client.
-            (None, None, station @ Some(_)) if direction == Some(Direction::Egress) => (None, station),
+            (None, None, station @ Some(_)) if self.direction() == Some(Direction::Egress) => (None, station),
             (None, None, station @ Some(_)) => (station, None),
             (None, None, None) => v4,
             (src, dst, _) => (src, dst),

@@ -1,11 +1,10 @@
 //! Templates: read from the wire, and compiled into the offset of each element that matters.
 
-use serde::{Deserialize, Serialize};
+use flowseer_state::decoder::{Definition, Field, Protocol, Registry};
 
 use super::element::{Element, REVERSE};
-use super::record::Record;
+use super::record::{Records, Slot};
 use crate::Fault;
-use crate::datagram::Protocol;
 use crate::datagram::wire::Cursor;
 
 pub const FIRST_TEMPLATE_ID: u16 = 256;
@@ -15,96 +14,58 @@ const ENTERPRISE_BIT: u16 = 0x8000;
 const REVERSE_ENTERPRISE: u32 = 29_305;
 const V9_INTERFACE_SCOPE: u16 = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Registry {
-    Iana,
-    /// v9 numbers its scope fields on their own: scope 1 is "system", not a byte count.
-    V9Scope,
-    Enterprise(u32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Field {
-    registry: Registry,
-    number: u16,
-    length: u16,
-}
-
-impl Field {
-    fn element(self) -> Option<Element> {
-        match self.registry {
-            Registry::Iana => Element::of(self.number.into(), self.length),
-            Registry::Enterprise(REVERSE_ENTERPRISE) => {
-                Element::of(REVERSE + u32::from(self.number), self.length)
-            }
-            Registry::V9Scope if self.number == V9_INTERFACE_SCOPE && (1..=8).contains(&self.length) => {
-                Some(Element::InInterface)
-            }
-            Registry::V9Scope | Registry::Enterprise(_) => None,
+fn element_of(field: Field) -> Option<Element> {
+    match field.registry {
+        Registry::Iana => Element::of(field.number.into(), field.length),
+        Registry::Enterprise(REVERSE_ENTERPRISE) => {
+            Element::of(REVERSE + u32::from(field.number), field.length)
         }
+        Registry::V9Scope if field.number == V9_INTERFACE_SCOPE && (1..=8).contains(&field.length) => {
+            Some(Element::InInterface)
+        }
+        Registry::V9Scope | Registry::Enterprise(_) => None,
     }
 }
 
-/// A template as the exporter sent it. This is what is stored, so a later release can read more of it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Definition {
-    pub options: bool,
-    pub fields: Vec<Field>,
-}
-
-impl Definition {
-    /// Reads the next template of a set, with its id. One with no fields is a withdrawal.
-    pub(super) fn parse(
-        cursor: &mut Cursor<'_>,
-        protocol: Protocol,
-        options: bool,
-    ) -> Result<(u16, Self), Fault> {
-        let (id, count) = (cursor.u16()?, usize::from(cursor.u16()?));
-        let (scopes, count) = match (protocol, options) {
-            // Here the counts are lengths in bytes, of the scope fields and of the rest.
-            (Protocol::V9, true) => (count / 4, count / 4 + usize::from(cursor.u16()?) / 4),
-            (Protocol::Ipfix, true) if count > 0 => cursor.u16().map(|_scopes| (0, count))?,
-            _ => (0, count),
-        };
-        if count > MAX_FIELDS {
-            return Err(Fault::OverLimit { what: "fields in a template", limit: MAX_FIELDS });
-        }
-        let field = |index| {
-            let (number, length) = (cursor.u16()?, cursor.u16()?);
-            Ok(if protocol == Protocol::Ipfix && number & ENTERPRISE_BIT != 0 {
-                Field {
-                    registry: Registry::Enterprise(cursor.u32()?),
-                    number: number & !ENTERPRISE_BIT,
-                    length,
-                }
-            } else {
-                Field {
-                    registry: if index < scopes { Registry::V9Scope } else { Registry::Iana },
-                    number,
-                    length,
-                }
-            })
-        };
-        let fields = (0..count).map(field).collect::<Result<Vec<_>, Fault>>()?;
-        if count > 0 && id < FIRST_TEMPLATE_ID {
-            return Err(Fault::Malformed("a template has an id below 256"));
-        }
-        if count > 0 && fields.iter().all(|field| field.length == 0) {
-            return Err(Fault::Malformed("a template describes records of no length"));
-        }
-        Ok((id, Self { options, fields }))
+/// Reads the next template of a set, with its id. One with no fields is a withdrawal.
+pub fn parse_definition(
+    cursor: &mut Cursor<'_>,
+    protocol: Protocol,
+    options: bool,
+) -> Result<(u16, Definition), Fault> {
+    let (id, count) = (cursor.u16()?, usize::from(cursor.u16()?));
+    let (scopes, count) = match (protocol, options) {
+        // Here the counts are lengths in bytes, of the scope fields and of the rest.
+        (Protocol::V9, true) => (count / 4, count / 4 + usize::from(cursor.u16()?) / 4),
+        (Protocol::Ipfix, true) if count > 0 => cursor.u16().map(|_scopes| (0, count))?,
+        _ => (0, count),
+    };
+    if count > MAX_FIELDS {
+        return Err(Fault::OverLimit { what: "fields in a template", limit: MAX_FIELDS });
     }
+    let field = |index| {
+        let (number, length) = (cursor.u16()?, cursor.u16()?);
+        Ok(if protocol == Protocol::Ipfix && number & ENTERPRISE_BIT != 0 {
+            Field { registry: Registry::Enterprise(cursor.u32()?), number: number & !ENTERPRISE_BIT, length }
+        } else {
+            Field {
+                registry: if index < scopes { Registry::V9Scope } else { Registry::Iana },
+                number,
+                length,
+            }
+        })
+    };
+    let fields = (0..count).map(field).collect::<Result<Vec<_>, Fault>>()?;
+    if count > 0 && id < FIRST_TEMPLATE_ID {
+        return Err(Fault::Malformed("a template has an id below 256"));
+    }
+    if count > 0 && fields.iter().all(|field| field.length == 0) {
+        return Err(Fault::Malformed("a template describes records of no length"));
+    }
+    Ok((id, Definition { options, fields }))
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Slot {
-    pub offset: u32,
-    /// The bits to drop from the 8 bytes at that offset, which leaves the number.
-    pub surplus_bits: u32,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "Definition", into = "Definition")]
+#[derive(Clone, Debug)]
 pub struct Template {
     pub definition: Definition,
     /// The set of elements that it has.
@@ -114,12 +75,6 @@ pub struct Template {
     fixed_length: usize,
     /// The fixed bytes before each variable-length field.
     runs: Vec<usize>,
-}
-
-impl From<Template> for Definition {
-    fn from(template: Template) -> Self {
-        template.definition
-    }
 }
 
 impl From<Definition> for Template {
@@ -133,7 +88,7 @@ impl From<Definition> for Template {
                 continue;
             }
             // Of a repeated element the first is the outer header's (RFC 7011, section 8).
-            if let Some(element) = field.element().filter(|element| elements & element.bit() == 0) {
+            if let Some(element) = element_of(*field).filter(|element| elements & element.bit() == 0) {
                 elements |= element.bit();
                 slots[element as usize] =
                     Slot { offset, surplus_bits: 64_u32.saturating_sub(8 * u32::from(field.length)) };
@@ -154,16 +109,11 @@ impl Template {
         self.elements & element.bit() != 0
     }
 
-    /// The records of a set, of which only the `POSSIBLE` elements are read. What is too short for a record at the
-    /// set's end is padding.
+    /// The records of a set. What is too short for a record at its end is padding.
     ///
     /// Their fixed-length fields are copied to `packed`, with room behind them. So any number is one load and a shift.
     #[inline]
-    pub fn records<'a, const POSSIBLE: u64>(
-        &'a self,
-        set: &[u8],
-        packed: &'a mut Vec<u8>,
-    ) -> Result<impl ExactSizeIterator<Item = Record<'a>>, Fault> {
+    pub fn records<'a>(&'a self, set: &[u8], packed: &'a mut Vec<u8>) -> Result<Records<'a>, Fault> {
         packed.clear();
         let count = if self.runs.is_empty() {
             packed.extend_from_slice(set);
@@ -172,12 +122,13 @@ impl Template {
             self.pack(set, packed)?
         };
         packed.extend([0; 8]);
-        let packed = &packed[..];
-        Ok((0..count).map(move |index| Record {
-            elements: self.elements & POSSIBLE,
+        Ok(Records {
+            elements: self.elements,
             slots: &self.slots,
-            bytes: &packed[index * self.fixed_length..],
-        }))
+            bytes: packed,
+            length: self.fixed_length,
+            count,
+        })
     }
 
     /// Leaves out the variable-length fields, and returns the number of records.

@@ -3,9 +3,27 @@
 use flowseer_schemas::{Hour, Millis, Second};
 
 use super::element::Element::{self, *};
+use super::element::set_of;
 use super::message::Header;
 use super::record::Record;
 
+/// All that [`Record::times`] reads.
+pub const TIME_ELEMENTS: u64 = set_of(&[
+    StartUptime,
+    EndUptime,
+    StartSeconds,
+    EndSeconds,
+    StartMillis,
+    EndMillis,
+    StartNtp,
+    EndNtp,
+    StartMicrosAgo,
+    EndMicrosAgo,
+    BootMillis,
+    DurationMillis,
+    DurationMicros,
+    ObservationMillis,
+]);
 const NTP_TO_UNIX_SECONDS: u32 = 2_208_988_800;
 /// How long before or after its export a flow can believably have ended.
 const BELIEVABLE_END: std::ops::RangeInclusive<i64> = -24 * Hour::MILLIS..=5 * 60 * Second::MILLIS;

@@ -5,11 +5,14 @@ use flowseer_schemas::Second;
 use super::times::from_uptimes;
 use crate::datagram::wire::{Cursor, unsigned};
 use crate::datagram::{Datagram, DomainId, Numbering, Protocol};
-use crate::{Address, Fault, Flow, Sampling};
+use crate::{Address, Fault, FlowColumns, Sampling};
 
 const RECORD: usize = 48;
 
-pub(in crate::datagram) fn decode(datagram: Datagram<'_>, flows: &mut Vec<Flow>) -> Result<Numbering, Fault> {
+pub(in crate::datagram) fn decode(
+    datagram: Datagram<'_>,
+    flows: &mut FlowColumns,
+) -> Result<Numbering, Fault> {
     let mut header = Cursor::new(datagram.payload, "its header");
     let (_version, count, uptime) = (header.u16()?, header.u16()?, header.u32()?);
     let exported = Second(header.u32()?.into()).start() + i64::from(header.u32()? / 1_000_000);
@@ -22,30 +25,30 @@ pub(in crate::datagram) fn decode(datagram: Datagram<'_>, flows: &mut Vec<Flow>)
     if body.rest.iter().any(|&byte| byte != 0) {
         return Err(Fault::Malformed("there is more data than the header's record count says"));
     }
-    for record in records.as_chunks::<RECORD>().0 {
-        let u16_at = |offset: usize| unsigned(&record[offset..offset + 2]) as u16;
-        let u32_at = |offset: usize| unsigned(&record[offset..offset + 4]) as u32;
-        let (start, end) = from_uptimes(exported, Some(uptime), u32_at(24), u32_at(28));
-        let interface_at = |offset| Some(u16_at(offset).into()).filter(|&index| index > 0);
-        flows.push(Flow {
-            exporter: datagram.exporter,
-            received: datagram.received,
-            exported: Some(exported),
-            start: Some(start),
-            end: Some(end),
-            src_addr: Some(Address::v4(u32_at(0))),
-            dst_addr: Some(Address::v4(u32_at(4))),
-            src_port: Some(u16_at(32)),
-            dst_port: Some(u16_at(34)),
-            protocol: Some(record[38]),
-            bytes: Some(u32_at(20).into()),
-            packets: Some(u32_at(16).into()),
-            sampling_rate,
-            sampling: sampling_rate.map_or(Sampling::Unstated, |_| Sampling::Header),
-            in_if: interface_at(12),
-            out_if: interface_at(14),
-            ..Flow::default()
-        });
+    let records = records.as_chunks::<RECORD>().0;
+    let first = flows.add_run(records.len(), datagram.exporter, datagram.received, Some(exported));
+    let field = |offset: usize, length: usize| {
+        records.iter().map(move |record| unsigned(&record[offset..offset + length]))
+    };
+    let times = || {
+        field(24, 4)
+            .zip(field(28, 4))
+            .map(|(start, end)| from_uptimes(exported, Some(uptime), start as u32, end as u32))
+    };
+    flows.start.fill(first, times().map(|(start, _)| Some(start)));
+    flows.end.fill(first, times().map(|(_, end)| Some(end)));
+    flows.src_addr.fill(first, field(0, 4).map(|bits| Some(Address::v4(bits as u32))));
+    flows.dst_addr.fill(first, field(4, 4).map(|bits| Some(Address::v4(bits as u32))));
+    flows.in_if.fill(first, field(12, 2).map(|index| (index > 0).then_some(index as u32)));
+    flows.out_if.fill(first, field(14, 2).map(|index| (index > 0).then_some(index as u32)));
+    flows.packets.fill(first, field(16, 4).map(Some));
+    flows.bytes.fill(first, field(20, 4).map(Some));
+    flows.src_port.fill(first, field(32, 2).map(|port| Some(port as u16)));
+    flows.dst_port.fill(first, field(34, 2).map(|port| Some(port as u16)));
+    flows.protocol.fill(first, field(38, 1).map(|protocol| Some(protocol as u8)));
+    if sampling_rate.is_some() {
+        flows.sampling_rate.fill(first, records.iter().map(|_| sampling_rate));
+        flows.sampling.fill(first, records.iter().map(|_| Some(Sampling::Header)));
     }
     let domain = DomainId { exporter: datagram.exporter, protocol: Protocol::V5, number: engine.into() };
     Ok(Numbering { domain, exporter: datagram.exporter, sequence, step: Some(count.into()) })

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use flowseer_schemas::topics::Topic;
 use rand::Rng;
+use rdkafka::{Message, Offset};
 
 use super::input::PARTITIONS;
 use crate::harness::brokers::Broker;
+use crate::harness::kafka::Kafka;
 use crate::harness::proxy::{Cut, END_TXN, Proxies, TXN_OFFSET_COMMIT};
 use crate::harness::{Process, Sandbox, free_port, wait_until};
 
@@ -31,12 +34,15 @@ pub enum Fault {
     LoseAnswers,
     /// A worker dies in its commit, which reaches the broker while its successor is at work.
     KillDuringLateCommit,
+    /// A worker dies as soon as one of them has committed its part in some round of a close.
+    KillBetweenRounds,
 }
 
 impl Fault {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::KillWorker,
         Self::AddWorker,
+        Self::KillBetweenRounds,
         Self::LoseCommits,
         Self::RestartBroker,
         Self::PauseWorker,
@@ -143,7 +149,7 @@ impl Stage {
         *self.proxies.cut.lock().unwrap() = None;
     }
 
-    pub fn inflict(&mut self, fault: Fault, rng: &mut impl Rng) {
+    pub fn inflict(&mut self, fault: Fault, kafka: &Kafka, rng: &mut impl Rng) {
         std::thread::sleep(Duration::from_millis(rng.random_range(0..300)));
         let broker = rng.random_range(0..self.brokers.len());
         match fault {
@@ -151,11 +157,29 @@ impl Stage {
                 let log = self.take_worker(rng).stop();
                 self.logs += &log;
             }
-            Fault::AddWorker if self.workers.len() > WORKERS + 1 => self.inflict(Fault::RemoveWorker, rng),
+            Fault::AddWorker if self.workers.len() > WORKERS + 1 => {
+                self.inflict(Fault::RemoveWorker, kafka, rng)
+            }
             Fault::AddWorker | Fault::RemoveWorker => self.add_worker(),
             Fault::KillWorker | Fault::TerminateWorker => {
                 let worker = self.take_worker(rng);
                 self.logs += &if matches!(fault, Fault::KillWorker) { worker.log() } else { worker.stop() };
+                self.add_worker();
+            }
+            Fault::KillBetweenRounds => {
+                if self.workers.len() == 1 {
+                    self.add_worker();
+                }
+                let exchange = kafka.reader(&[Topic::DeviceExchange], Offset::End);
+                let round = format!("round/{}/", rng.random_range(1..=4));
+                wait_until(&format!("a close is in {round}"), || {
+                    let mut heard =
+                        std::iter::from_fn(|| exchange.poll(Duration::from_millis(200))).flatten();
+                    heard.any(|message| message.key().is_some_and(|key| key.starts_with(round.as_bytes())))
+                });
+                let worker = self.take_worker(rng);
+                worker.signal("KILL");
+                self.logs += &worker.log();
                 self.add_worker();
             }
             Fault::PauseWorker => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use flowseer_decoding::datagram::build::{Field, Header, data, set, template};
 use flowseer_decoding::datagram::{Datagram, Decoded, Decoder};
-use flowseer_operators::synthetic::{Export, Generator, Scenario};
+use flowseer_evaluation::synthetic::{Export, Generator, Scenario};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Hour, Second};
 

@@ -79,8 +79,8 @@ fn survive(faults: &[Fault], seed: u64, binary: &str) {
         scope.spawn(move || follow(kafka, reader, seen, reading));
         for (number, &fault) in (1..).zip(faults) {
             let started = Instant::now();
-            stage.inflict(fault, &mut rng);
-            // Both lanes have to publish what was written only after the fault.
+            stage.inflict(fault, kafka, &mut rng);
+            // Both roles have to publish what was written only after the fault.
             let mark = *written.lock().unwrap();
             wait_until("the pipeline has moved on", || {
                 stage.assert_workers_run();

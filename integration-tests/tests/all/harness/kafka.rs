@@ -2,11 +2,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use flowseer_operators::synthetic::Export;
+use flowseer_evaluation::synthetic::Export;
 use flowseer_schemas::messages::{Counters, DeviceForecast, Rate, Threshold};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::topics::Topic;
-use flowseer_schemas::{Hour, Second};
+use flowseer_schemas::{Hour, SHARDS, Second};
+use flowseer_state::devices::HistoryPosition;
 use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
@@ -270,7 +271,22 @@ impl Kafka {
         self.values::<Threshold>(Topic::Thresholds).iter().map(|threshold| threshold.hour).max()
     }
 
-    /// Waits until the lanes have closed all that input up to `received` lets them.
+    /// The thresholds tell only of the first shard's worker.
+    pub fn wait_for_all_shards(&self, received: Second) {
+        wait_until("every shard has closed its hours", || {
+            let mut closed = BTreeMap::new();
+            self.scan(Topic::DeviceState, Offset::Beginning, |message| {
+                if message.key().unwrap().ends_with(b"/position#0") {
+                    let position: HistoryPosition =
+                        flowseer_state::decode(message.payload().unwrap()).unwrap();
+                    closed.insert(message.partition(), position.last_closed);
+                }
+            });
+            closed.values().filter(|&&hour| hour >= Some((received - 120).hour() - 1)).count() == SHARDS
+        });
+    }
+
+    /// Waits until the roles have closed all that input up to `received` lets them.
     pub fn wait_for(&self, run: &mut Process, received: Second) {
         wait_until(&format!("everything before {received} is closed"), || {
             run.assert_running();

@@ -6,19 +6,18 @@ use std::sync::{Arc, LazyLock};
 use flowseer_decoding::Flow;
 use flowseer_decoding::datagram::Datagram;
 use flowseer_decoding::message::Format;
-use flowseer_operators::aggregate::{self, Aggregator, Gathered, Lanes};
-use flowseer_operators::devices::{DeviceForecaster, HourWindows};
+use flowseer_evaluation::synthetic::Export;
+use flowseer_operators::aggregate::{self, Aggregator, Stages};
 use flowseer_operators::exporters::Sightings;
+use flowseer_operators::forecast::{RateForecaster, RateModels};
 use flowseer_operators::inference::{Model, Processor, Runtime};
-use flowseer_operators::partial::Partial;
-use flowseer_operators::rates::{RateForecaster, RateModels, SecondWindows};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::synthetic::Export;
+use flowseer_operators::stage::{DeviceStage, HasRoom, RateStage, Stage};
 use flowseer_operators::tally::Tally;
-use flowseer_schemas::Hour;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::raw::Heartbeat;
-use flowseer_schemas::stored::{Changes, State};
+use flowseer_schemas::{Hour, SHARDS};
+use flowseer_state::{Changes, State};
 
 use super::outputs::Outputs;
 
@@ -47,11 +46,14 @@ pub struct Pipeline {
     settings: Settings,
     partitions: u32,
     aggregator: Aggregator,
-    hours: HourWindows,
-    devices: DeviceForecaster,
-    seconds: SecondWindows,
-    rates: RateForecaster,
+    /// The device workers. Shard `s` is with worker `s` modulo their number.
+    devices: Vec<DeviceStage<Model>>,
+    rates: RateStage,
     states: [State; 3],
+    /// What the device workers have broadcast, as compaction leaves it.
+    exchange: State,
+    /// Of all saves of the device workers.
+    pub device_state_written: usize,
     pub outputs: Outputs,
     pub dropped: Vec<(Hour, Arc<str>)>,
     pub tally: Tally,
@@ -76,12 +78,12 @@ impl Pipeline {
         Self {
             settings: settings.clone(),
             partitions,
-            aggregator: Aggregator::new(settings, Lanes::BOTH).unwrap(),
-            hours: HourWindows::new(settings),
-            devices: DeviceForecaster::new(settings, model(Task::Devices)).unwrap(),
-            seconds: SecondWindows::new(&settings.rates),
-            rates: rate_forecaster(settings),
+            aggregator: Aggregator::new(settings, Stages::BOTH).unwrap(),
+            devices: vec![DeviceStage::new(settings, model(Task::Devices)).unwrap()],
+            rates: RateStage::new(&settings.rates, RateModels::new(vec![model(Task::Rates)]).unwrap()),
             states: Default::default(),
+            exchange: State::new(),
+            device_state_written: 0,
             outputs: Outputs::default(),
             dropped: Vec::new(),
             tally: Tally::default(),
@@ -104,71 +106,113 @@ impl Pipeline {
         self.aggregator.accept(partition, message).unwrap().unwrap();
     }
 
-    /// Hands a partition's sums to the lanes, closes what can be closed, and saves all state.
+    /// Hands the sums so far and a partition's watermark to the stages, closes what can be closed, and saves all state.
     pub fn commit(&mut self, partition: u32) {
-        let Gathered { sums, counts, report, tally, exporters, .. } =
-            self.aggregator.drain(partition, self.partitions).unwrap();
-        self.tally.merge(&tally);
-        self.exporters.merge(&exporters);
-        self.hours.accept(Partial { rows: sums, report: report.clone() }, &self.devices);
-        self.seconds.accept(Partial { rows: counts, report });
-        self.close(false);
-
-        let [mut aggregate, mut devices, mut rates] = <[Changes; 3]>::default();
-        self.aggregator.save(partition, &mut aggregate).unwrap();
-        self.hours.save(&mut devices).and_then(|()| self.devices.save(&mut devices)).unwrap();
-        self.seconds.save(&mut rates).and_then(|()| self.rates.save(&mut rates)).unwrap();
-        [aggregate, devices, rates]
-            .into_iter()
-            .zip(&mut self.states)
-            .for_each(|(changes, state)| changes.apply_to(state));
+        self.hand_over([partition]);
+        while self.step() {}
     }
 
     pub fn commit_all(&mut self) {
-        (0..self.partitions).for_each(|partition| self.commit(partition));
+        self.hand_over(0..self.partitions);
+        while self.step() {}
+    }
+
+    pub fn hand_over(&mut self, partitions: impl IntoIterator<Item = u32>) {
+        let mut aggregated = self.aggregator.take(partitions, self.partitions).unwrap();
+        self.tally.merge(&aggregated.tally);
+        self.exporters.merge(&aggregated.exporters);
+        let workers = self.devices.len();
+        for (shard, sums) in aggregated.device_sums().into_iter().enumerate() {
+            self.devices[shard % workers].accept(shard, sums);
+        }
+        aggregated.rate_counts().into_iter().for_each(|counts| self.rates.accept(counts));
+        let mut changes = Changes::default();
+        self.aggregator.save(&mut changes).unwrap();
+        changes.apply_to(&mut self.states[0]);
+    }
+
+    /// Lets each worker go as far as it can alone, and commit. Returns whether any had something to tell the others.
+    pub fn step(&mut self) -> bool {
+        let mut has_told = false;
+        for worker in 0..self.devices.len() {
+            let closed = self.devices[worker].run(|output| {
+                self.outputs.volumes.extend(output.volumes);
+                self.outputs.device_forecasts.extend(output.forecasts.into_messages());
+                if output.has_first_shard {
+                    self.outputs.thresholds.extend(output.thresholds);
+                    self.outputs.gaps.extend(output.gap);
+                }
+                self.dropped.extend(output.dropped.into_iter().map(|device| (output.origin, device)));
+                self.tally.merge(&output.tally);
+                Ok::<_, flowseer_operators::Error>(HasRoom::Yes)
+            });
+            assert!(closed.unwrap());
+            let mut changes = Changes::default();
+            self.devices[worker].save(&mut changes).unwrap();
+            self.device_state_written +=
+                changes.0.iter().flat_map(|(_, value)| value).map(Vec::len).sum::<usize>();
+            changes.apply_to(&mut self.states[1]);
+            let contributions = self.devices[worker].take_contributions();
+            for contribution in contributions.0.iter().flat_map(|(_, value)| value) {
+                self.devices
+                    .iter_mut()
+                    .for_each(|stage| stage.hear(flowseer_state::decode(contribution).unwrap()));
+                has_told = true;
+            }
+            contributions.apply_to(&mut self.exchange);
+        }
+        let closed = self.rates.run(|output| {
+            self.outputs.rates.extend(output.rates);
+            self.outputs.rate_forecasts.extend(output.forecasts);
+            self.outputs.gaps.extend(output.gaps);
+            self.outputs.anomalies.extend(output.anomalies);
+            self.tally.merge(&output.tally);
+            Ok::<_, flowseer_operators::Error>(HasRoom::Yes)
+        });
+        assert!(closed.unwrap());
+        let mut changes = Changes::default();
+        self.rates.save(&mut changes).unwrap();
+        changes.apply_to(&mut self.states[2]);
+        has_told
     }
 
     /// Carries on from the saved state alone, with new operators.
     pub fn restart(&mut self) {
         self.commit_all();
         let new = Self::new(&self.settings, self.partitions);
-        (self.aggregator, self.hours, self.devices) = (new.aggregator, new.hours, new.devices);
-        (self.seconds, self.rates) = (new.seconds, new.rates);
-        let [aggregate, devices, rates] = &self.states;
-        self.aggregator.restore(aggregate, &Vec::from_iter(0..self.partitions), self.partitions).unwrap();
-        self.hours.restore(devices).and_then(|()| self.devices.restore(devices)).unwrap();
-        self.seconds.restore(rates).and_then(|()| self.rates.restore(rates)).unwrap();
+        self.aggregator = new.aggregator;
+        (0..self.partitions)
+            .for_each(|partition| self.aggregator.restore(&self.states[0], partition).unwrap());
+        self.rates = new.rates;
+        self.rates.restore(&self.states[2]).unwrap();
+        self.rebalance(self.devices.len());
+    }
+
+    /// Replaces the device workers with so many new ones, which have only what the last step has saved.
+    pub fn rebalance(&mut self, workers: usize) {
+        let start = |worker| {
+            let mut stage = DeviceStage::new(&self.settings, model(Task::Devices)).unwrap();
+            let shards = Vec::from_iter((worker..SHARDS).step_by(workers));
+            stage.restore(&mut self.states[1].clone(), &shards).unwrap();
+            self.exchange
+                .values()
+                .for_each(|contribution| stage.hear(flowseer_state::decode(contribution).unwrap()));
+            stage
+        };
+        self.devices = (0..workers).map(start).collect();
     }
 
     /// As at the end of a backtest.
     pub fn finish(mut self) -> Self {
         (0..self.partitions).for_each(|partition| self.aggregator.finish(partition).unwrap());
         self.commit_all();
-        self.close(true);
+        self.devices.iter_mut().for_each(Stage::end_input);
+        self.rates.end_input();
+        while self.step() {}
         self
     }
 
     pub fn state_bytes(&self) -> usize {
         self.states.iter().flat_map(State::values).map(Vec::len).sum()
-    }
-
-    fn close(&mut self, at_end: bool) {
-        let next = if at_end { HourWindows::drain_next } else { HourWindows::close_next };
-        while let Some(output) = next(&mut self.hours, &mut self.devices).unwrap() {
-            self.outputs.volumes.extend(output.volumes);
-            self.outputs.thresholds.extend(output.thresholds);
-            self.outputs.device_forecasts.extend(output.forecasts.into_messages());
-            self.outputs.gaps.extend(output.gap);
-            self.dropped.extend(output.dropped.into_iter().map(|device| (output.origin, device)));
-            self.tally.merge(&output.tally);
-        }
-        let next = if at_end { SecondWindows::drain_next } else { SecondWindows::close_next };
-        while let Some(rates) = next(&mut self.seconds, &mut self.tally) {
-            let output = self.rates.observe(rates).unwrap();
-            self.outputs.rates.extend(output.rates);
-            self.outputs.rate_forecasts.extend(output.forecasts);
-            self.outputs.gaps.extend(output.gaps);
-            self.outputs.anomalies.extend(output.anomalies);
-        }
     }
 }

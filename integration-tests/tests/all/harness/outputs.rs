@@ -38,6 +38,9 @@ impl Row<'_> {
     fn count(&self, name: &str) -> u64 {
         self.0[name].as_primitive::<Int64Type>().value(self.1) as u64
     }
+    fn count_if_any(&self, name: &str) -> Option<u64> {
+        self.0.column_by_name(name).filter(|column| column.is_valid(self.1)).map(|_| self.count(name))
+    }
     fn step(&self) -> u16 {
         self.0["step"].as_primitive::<Int32Type>().value(self.1) as u16
     }
@@ -86,6 +89,13 @@ fn assert_same<T: Debug>(what: &str, left: &[T], right: &[T], same: impl Fn(&T, 
     assert_eq!(left.len(), right.len(), "the numbers of {what} differ");
 }
 
+/// A folder has the directions only of a volume's last revision, and format version 1 has none.
+fn directed_if(is_known: bool, volume: &Volume) -> Volume {
+    let [bytes_sent, bytes_received] =
+        [volume.bytes_sent, volume.bytes_received].map(|bytes| bytes.filter(|_| is_known));
+    Volume { bytes_sent, bytes_received, ..volume.clone() }
+}
+
 fn close(left: impl Into<f64>, right: impl Into<f64>) -> bool {
     (left.into() - right.into()).abs() <= TOLERANCE
 }
@@ -112,6 +122,8 @@ impl Outputs {
                 hour,
                 device: device.clone(),
                 bytes,
+                bytes_sent: row.count_if_any("bytes_sent"),
+                bytes_received: row.count_if_any("bytes_received"),
                 bytes_at_close,
                 elephant,
                 partial,
@@ -121,7 +133,7 @@ impl Outputs {
                 all.volumes.push(Volume {
                     bytes: bytes_at_close,
                     elephant: bytes_at_close > threshold(hour),
-                    ..volume.clone()
+                    ..directed_if(bytes_at_close == bytes, &volume)
                 });
             }
             last.insert((hour, device), (volume, bytes_at_close));
@@ -133,7 +145,7 @@ impl Outputs {
                 bytes,
                 elephant: bytes > threshold(hour),
                 as_of: row.time("as_of").hour(),
-                ..volume.clone()
+                ..directed_if(bytes == volume.bytes, volume)
             });
             *newest = bytes;
         });
@@ -289,7 +301,10 @@ impl Outputs {
     #[track_caller]
     pub fn assert_equals(self, other: Self) {
         let (left, right) = (self.sorted(), other.sorted());
-        assert_same("volumes", &left.volumes, &right.volumes, PartialEq::eq);
+        assert_same("volumes", &left.volumes, &right.volumes, |a, b| {
+            let are_known = a.bytes_sent.is_some() && b.bytes_sent.is_some();
+            directed_if(are_known, a) == directed_if(are_known, b)
+        });
         assert_same("thresholds", &left.thresholds, &right.thresholds, PartialEq::eq);
         assert_same("rates", &left.rates, &right.rates, PartialEq::eq);
         assert_same("anomalies", &left.anomalies, &right.anomalies, |a, b| {

@@ -2,7 +2,7 @@
 
 use flowseer_decoding::datagram::{Datagram, Decoded, Decoder};
 use flowseer_decoding::{Address, Flow};
-use flowseer_operators::synthetic::{Export, Generator, Scenario};
+use flowseer_evaluation::synthetic::{Export, Generator, Scenario};
 use flowseer_schemas::{Millis, Second};
 use prost::encoding::{bytes, encode_varint, uint64};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub fn decode(exports: &[Export]) -> Vec<Flow> {
             .decode(Datagram { exporter: (*exporter).into(), received: *received, payload }, &mut decoded)
             .unwrap();
     }
-    decoded.flows
+    decoded.flows.iter().collect()
 }
 
 fn nanos(time: Option<Millis>) -> u64 {

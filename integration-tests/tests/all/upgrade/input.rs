@@ -8,7 +8,7 @@ use std::ops::Range;
 use flowseer_decoding::Address;
 use flowseer_decoding::datagram::build::{Field, Header, data, set, template};
 use flowseer_decoding::message::akvorado::RawFlow;
-use flowseer_operators::synthetic::Export;
+use flowseer_evaluation::synthetic::Export;
 use flowseer_schemas::raw::Heartbeat;
 use prost::Message;
 

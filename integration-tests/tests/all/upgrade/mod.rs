@@ -3,7 +3,7 @@
 //! `./just test` resumes from the samples in integration-tests/samples/v1, which that release wrote. `./just
 //! upgrade-test` runs its binary.
 
-mod input;
+pub mod input;
 mod snapshot;
 
 use std::collections::BTreeSet;
@@ -20,8 +20,8 @@ use crate::harness::outputs::Outputs;
 use crate::harness::{Process, Sandbox, cache, repository, succeed, wait_until};
 use crate::recovery::NOON;
 
-/// The released lanes stop here, and its `aggregate` goes on across the close of an hour.
-const LANES_STOP: i64 = 110;
+/// The released roles stop here, and its `aggregate` goes on across the close of an hour.
+const STAGES_STOP: i64 = 110;
 const AGGREGATE_STOPS: i64 = 130;
 
 fn samples() -> PathBuf {
@@ -87,7 +87,7 @@ impl Pipeline {
         self.kafka.wait_for(run, self.reach(minutes.end));
     }
 
-    /// Leaves the released version stopped in mid-hour, with a deployed model, and with sums that no lane has read.
+    /// Leaves the released version stopped in mid-hour, with a deployed model, and with sums that no role has read.
     fn run_released(&mut self) {
         let mut run = self.released().start("run");
         self.advance(&mut run, 0..65);
@@ -95,12 +95,12 @@ impl Pipeline {
         self.sandbox.run("deploy --reset");
         self.sandbox.run("deploy .");
         run.wait_for("devices: the deployed models take over", 1);
-        self.advance(&mut run, 65..LANES_STOP);
+        self.advance(&mut run, 65..STAGES_STOP);
         run.stop();
 
         let mut aggregate = self.sandbox.start("run --role aggregate");
         aggregate.wait_for("aggregate: working on", 1);
-        input::write(&self.kafka, self.source, LANES_STOP..AGGREGATE_STOPS);
+        input::write(&self.kafka, self.source, STAGES_STOP..AGGREGATE_STOPS);
         let on_all = f64::from(PARTITIONS) * self.reach(AGGREGATE_STOPS).0 as f64;
         wait_until("it is summed", || aggregate.metric("progress_timestamp_seconds") >= Some(on_all));
         aggregate.stop();
@@ -167,9 +167,16 @@ fn resumes_from_sample((source, name): (Source, &str)) {
     let (reference, expected) = undisturbed(source, Pipeline::current);
     let released: Vec<(flowseer_schemas::Hour, String, u64)> =
         serde_json::from_slice(&std::fs::read(samples().join("volumes.json")).unwrap()).unwrap();
-    assert_eq!(released, hourly(&expected));
+    // They are of the collector's input, whose last flows Akvorado's puts into another close.
+    let is_common = |volume: &&(flowseer_schemas::Hour, String, u64)| {
+        source == Source::Collect || volume.0 < minute(120).hour()
+    };
+    assert_eq!(
+        Vec::from_iter(released.iter().filter(is_common)),
+        Vec::from_iter(hourly(&expected).iter().filter(is_common))
+    );
     let first_rate = resumed.rates[0].second;
-    assert!((minute(LANES_STOP - 2)..=minute(LANES_STOP)).contains(&first_rate), "{first_rate}");
+    assert!((minute(STAGES_STOP - 2)..=minute(STAGES_STOP)).contains(&first_rate), "{first_rate}");
     resumed.assert_equals(expected.after(first_rate));
     let [counted, expected] =
         [&pipeline, &reference].map(|pipeline| pipeline.kafka.counters()["volume_bytes"]);
@@ -254,7 +261,7 @@ fn released_binary_is_stopped_in_mid_hour_and_replaced() {
 #[test]
 #[ignore = "./just upgrade-test"]
 fn released_binary_runs_beside_this_one() {
-    // Partitions go to the member whose name comes first, so each version gets the lanes once.
+    // Partitions go to the member whose name comes first, so each version gets the rate role once.
     for (old_name, new_name) in [("a", "b"), ("b", "a")] {
         let Some(mut pipeline) = Pipeline::new(Source::Collect, None) else { return };
         pipeline.sandbox.set("kafka.client.client_id", old_name);
@@ -263,9 +270,44 @@ fn released_binary_runs_beside_this_one() {
         pipeline.sandbox.set("kafka.client.client_id", new_name);
         let mut new = pipeline.current().start("run");
         ["aggregate: ", "devices: ", "rates: "].iter().for_each(|role| new.wait_for(role, 1));
+        assert!(
+            new.log().contains("devices: waiting for the workers of an earlier release")
+                && new.get("/readyz").0 == 200
+        );
         pipeline.advance(&mut new, 65..AGGREGATE_STOPS);
         old.stop();
         assert_equals_released(&pipeline, pipeline.finish(new, AGGREGATE_STOPS));
+        // Going back would publish everything since the upgrade a second time.
+        for role in ["aggregate", "devices"] {
+            pipeline.released().refuses(&format!("run --role {role}"), &["format version 2"]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "./just upgrade-test"]
+fn released_binary_is_replaced_one_role_at_a_time() {
+    for [first, second] in [["aggregate", "devices,rates"], ["devices,rates", "aggregate"]] {
+        let Some(mut pipeline) = Pipeline::new(Source::Collect, None) else { return };
+        let start = |sandbox: &Sandbox, roles: &str| {
+            let mut worker = sandbox.start(&format!("run --role {roles}"));
+            roles.split(',').for_each(|role| worker.wait_for(&format!("{role}: "), 1));
+            worker
+        };
+        let [mut old_first, old_second] = [first, second].map(|roles| start(pipeline.released(), roles));
+        input::write(&pipeline.kafka, pipeline.source, 0..65);
+        pipeline.kafka.wait_for(&mut old_first, minute(65));
+        old_first.stop();
+        let mut new = vec![start(pipeline.current(), first), start(pipeline.current(), first)];
+        input::write(&pipeline.kafka, pipeline.source, 65..AGGREGATE_STOPS);
+        wait_until("the seconds go on", || pipeline.kafka.last_second() == Some(minute(AGGREGATE_STOPS) - 1));
+        old_second.stop();
+        new.push(start(pipeline.current(), second));
+        input::write(&pipeline.kafka, pipeline.source, AGGREGATE_STOPS..MINUTES);
+        pipeline.kafka.wait_for(&mut new[0], minute(MINUTES));
+        pipeline.kafka.wait_for_all_shards(minute(MINUTES));
+        new.into_iter().for_each(|worker| drop(worker.stop()));
+        assert_equals_released(&pipeline, pipeline.kafka.outputs().closed_by(minute(MINUTES)));
     }
 }
 

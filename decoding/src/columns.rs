@@ -1,0 +1,249 @@
+//! The table of flows that every protocol and format fills.
+
+use std::ops::Range;
+
+use flowseer_schemas::Millis;
+
+use crate::{Address, Counts, Direction, Flow, Sampling};
+
+/// One field of all flows. A column may be shorter than its table, and the rows beyond its end are null. So a field
+/// that no exporter sends costs nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Column<T> {
+    /// A null row holds the default value.
+    values: Vec<T>,
+    /// In order.
+    nulls: Vec<Range<usize>>,
+}
+
+fn add_nulls(nulls: &mut Vec<Range<usize>>, rows: Range<usize>) {
+    match nulls.last_mut() {
+        Some(last) if last.end == rows.start => last.end = rows.end,
+        _ => nulls.push(rows),
+    }
+}
+
+impl<T: Copy + Default> Column<T> {
+    /// Adds null rows until it has so many.
+    #[inline]
+    pub fn pad(&mut self, rows: usize) {
+        if self.values.len() < rows {
+            add_nulls(&mut self.nulls, self.values.len()..rows);
+            self.values.resize(rows, T::default());
+        }
+    }
+
+    /// Appends values from the row `first` on.
+    #[inline(always)]
+    pub fn fill(&mut self, first: usize, values: impl Iterator<Item = Option<T>>) {
+        self.pad(first);
+        let nulls = &mut self.nulls;
+        self.values.extend(values.enumerate().map(|(place, value)| {
+            value.unwrap_or_else(|| {
+                add_nulls(nulls, first + place..first + place + 1);
+                T::default()
+            })
+        }));
+    }
+
+    #[inline]
+    fn push(&mut self, row: usize, value: Option<T>) {
+        if let Some(value) = value {
+            self.pad(row);
+            self.values.push(value);
+        }
+    }
+
+    pub fn get(&self, row: usize) -> Option<T> {
+        let nulls = self.nulls.get(self.nulls.partition_point(|nulls| nulls.end <= row));
+        self.values.get(row).copied().filter(|_| !nulls.is_some_and(|nulls| nulls.contains(&row)))
+    }
+
+    /// Every row in order, and nulls for ever after.
+    pub fn iter(&self) -> impl Iterator<Item = Option<T>> {
+        let mut nulls = self.nulls.iter().peekable();
+        (0..).map(move |row| {
+            nulls.next_if(|nulls| nulls.end <= row);
+            self.values.get(row).copied().filter(|_| !nulls.peek().is_some_and(|nulls| nulls.contains(&row)))
+        })
+    }
+
+    #[inline]
+    pub fn values(&self) -> &[T] {
+        &self.values
+    }
+
+    /// Null rows stay null, whatever is written to them.
+    pub fn values_mut(&mut self) -> &mut [T] {
+        &mut self.values
+    }
+
+    pub fn nulls(&self) -> &[Range<usize>] {
+        &self.nulls
+    }
+
+    /// Whether no row has been given this field.
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        self.values.truncate(rows);
+        self.nulls.truncate(self.nulls.partition_point(|nulls| nulls.start < rows));
+        self.nulls.last_mut().into_iter().for_each(|last| last.end = last.end.min(rows));
+    }
+}
+
+impl<T: Copy + Default> FromIterator<Option<T>> for Column<T> {
+    fn from_iter<I: IntoIterator<Item = Option<T>>>(values: I) -> Self {
+        let mut column = Self::default();
+        column.fill(0, values.into_iter());
+        column
+    }
+}
+
+/// Consecutive rows that were sent together, such as one data set of a datagram.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub rows: Range<usize>,
+    pub exporter: Address,
+    pub received: Millis,
+    pub exported: Option<Millis>,
+}
+
+macro_rules! flow_columns {
+    (optional: $($optional:ident: $type:ty),*; null_is_default: $($plain:ident: $plain_type:ty),*) => {
+        /// The fields are those of [`Flow`].
+        #[derive(Clone, Debug, Default)]
+        pub struct FlowColumns {
+            /// In the order in which their flows count, which for data that waited for a template is not that of
+            /// the rows.
+            pub runs: Vec<Run>,
+            rows: usize,
+            $(pub $optional: Column<$type>,)*
+            $(pub $plain: Column<$plain_type>,)*
+        }
+
+        impl FlowColumns {
+            /// For formats that are read flow by flow.
+            #[inline]
+            fn push_fields(&mut self, row: usize, flow: &Flow) {
+                $(self.$optional.push(row, flow.$optional);)*
+                $(self.$plain.push(row, Some(flow.$plain).filter(|&value| value != <$plain_type>::default()));)*
+            }
+
+            /// One row of a run.
+            pub fn flow(&self, run: &Run, row: usize) -> Flow {
+                Flow {
+                    exporter: run.exporter,
+                    received: run.received,
+                    exported: run.exported,
+                    $($optional: self.$optional.get(row),)*
+                    $($plain: self.$plain.get(row).unwrap_or_default(),)*
+                }
+            }
+
+            /// Takes back the last runs, down to so many rows.
+            pub fn truncate(&mut self, rows: usize) {
+                while self.runs.pop_if(|run| run.rows.start >= rows).is_some() {}
+                self.rows = rows;
+                $(self.$optional.truncate(rows);)*
+                $(self.$plain.truncate(rows);)*
+            }
+
+            pub fn clear(&mut self) {
+                self.truncate(0);
+            }
+
+            /// Keeps the rows that are marked. Runs keep their places, even if they become empty.
+            pub fn retain(&mut self, kept: &[bool]) {
+                fn filter<T: Copy + Default>(column: &Column<T>, kept: &[bool]) -> Column<T> {
+                    let rows = column.iter().zip(&kept[..column.values.len()]);
+                    rows.filter(|(_, is_kept)| **is_kept).map(|(value, _)| value).collect()
+                }
+                let mut kept_before = vec![0];
+                kept.iter().for_each(|&is_kept| kept_before.push(kept_before[kept_before.len() - 1] + usize::from(is_kept)));
+                self.runs.iter_mut().for_each(|run| run.rows = kept_before[run.rows.start]..kept_before[run.rows.end]);
+                self.rows = kept_before[kept.len()];
+                $(self.$optional = filter(&self.$optional, kept);)*
+                $(self.$plain = filter(&self.$plain, kept);)*
+            }
+        }
+    };
+}
+
+flow_columns! {
+    optional: start: Millis, end: Millis, src_addr: Address, dst_addr: Address, src_port: u16, dst_port: u16,
+        protocol: u8, bytes: u64, packets: u64, reverse_bytes: u64, post_bytes: u64, sampling_rate: u32,
+        nat_dst_addr: Address, nat_dst_port: u16, direction: Direction, in_if: u32, out_if: u32, flows: u32,
+        flow_id: u64;
+    null_is_default: sampling: Sampling, counts: Counts
+}
+
+impl FlowColumns {
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    /// Adds so many rows, for the caller to fill column by column. Returns the first.
+    #[inline]
+    pub fn add_run(
+        &mut self,
+        rows: usize,
+        exporter: Address,
+        received: Millis,
+        exported: Option<Millis>,
+    ) -> usize {
+        let first = self.rows;
+        self.rows += rows;
+        if rows > 0 {
+            self.runs.push(Run { rows: first..self.rows, exporter, received, exported });
+        }
+        first
+    }
+
+    pub fn extend(&mut self, flows: &[Flow]) {
+        for run in flows
+            .chunk_by(|a, b| (a.exporter, a.received, a.exported) == (b.exporter, b.received, b.exported))
+        {
+            let first = self.add_run(run.len(), run[0].exporter, run[0].received, run[0].exported);
+            (first..).zip(run).for_each(|(row, flow)| self.push_fields(row, flow));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Flow> {
+        self.runs.iter().flat_map(|run| run.rows.clone().map(|row| self.flow(run, row)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flows_come_back_as_they_went_in_whatever_they_leave_out() {
+        let flow = |number: u16| Flow {
+            received: Millis((number / 3).into()),
+            src_port: number.is_multiple_of(2).then_some(number),
+            dst_port: (number % 7 < 4).then_some(0),
+            bytes: (number == 11).then_some(5),
+            counts: if number == 4 { Counts::Total } else { Counts::Delta },
+            ..Flow::default()
+        };
+        let flows = Vec::from_iter((0..30).map(flow));
+        let mut columns = FlowColumns::default();
+        columns.extend(&flows);
+        assert_eq!(Vec::from_iter(columns.iter()), flows);
+        columns.truncate(6);
+        columns.extend(&flows[6..]);
+        columns.retain(&Vec::from_iter((0..30).map(|row| row % 5 > 1)));
+        assert_eq!(
+            Vec::from_iter(columns.iter()),
+            Vec::from_iter((0..30).filter(|row| row % 5 > 1).map(flow))
+        );
+    }
+}

@@ -1,0 +1,113 @@
+//! Reads a data set into the flow columns, one column after another.
+
+use super::domain::Domain;
+use super::element::Element::*;
+use super::element::set_of;
+use super::message::Header;
+use super::record::{OtherCounters, Record, Records};
+use super::times::TIME_ELEMENTS;
+use crate::{Column, FlowColumns, Sampling};
+
+const V4: u64 = set_of(&[SrcV4, DstV4]);
+const V6: u64 = set_of(&[SrcV6, DstV6]);
+const ADDRESSES: u64 = V4 | V6 | StationV4.bit();
+const UPTIMES: u64 = set_of(&[StartUptime, EndUptime]);
+const MILLIS: u64 = set_of(&[StartMillis, EndMillis]);
+const OWN_SAMPLING: u64 =
+    set_of(&[SamplerId, SamplingInterval, RandomInterval, PacketInterval, SampleSize, SamplingProbability]);
+
+/// Fills a column from one element, if the template has it.
+#[inline(always)]
+fn copy<T: Copy + Default>(
+    column: &mut Column<T>,
+    first: usize,
+    numbers: Option<impl Iterator<Item = u64>>,
+    value: impl Fn(u64) -> Option<T>,
+) {
+    if let Some(numbers) = numbers {
+        column.fill(first, numbers.map(value));
+    }
+}
+
+pub fn read(records: Records<'_>, header: &Header, domain: &Domain, flows: &mut FlowColumns) {
+    let first = flows.add_run(records.count, header.domain.exporter, header.received, Some(header.exported));
+    let has_any = |elements: u64| records.elements & elements != 0;
+    let interface = |index| (index > 0).then_some(index as u32);
+    copy(&mut flows.src_port, first, records.numbers(SrcPort), |port| Some(port as u16));
+    copy(&mut flows.dst_port, first, records.numbers(DstPort), |port| Some(port as u16));
+    copy(&mut flows.protocol, first, records.numbers(IpProtocol), |protocol| Some(protocol as u8));
+    copy(&mut flows.in_if, first, records.numbers(InInterface), interface);
+    copy(&mut flows.out_if, first, records.numbers(OutInterface), interface);
+    copy(&mut flows.direction, first, records.numbers(FlowDirection), crate::Direction::from_number);
+    copy(&mut flows.post_bytes, first, records.numbers(PostBytes), Some);
+    copy(&mut flows.nat_dst_port, first, records.numbers(NatDstPort), |port| {
+        (port > 0).then_some(port as u16)
+    });
+    if has_any(set_of(&[NatDstV4, NatDstV6])) {
+        flows.nat_dst_addr.fill(first, records.iter().map(Record::nat_dst_addr));
+    }
+
+    // The usual templates get code of their own, which is compiled without the other elements.
+    match records.elements & ADDRESSES {
+        V4 => addresses(|| records.with(V4), first, flows),
+        V6 => addresses(|| records.with(V6), first, flows),
+        _ => addresses(|| records.iter(), first, flows),
+    }
+    match records.elements & TIME_ELEMENTS {
+        UPTIMES => times(|| records.with(UPTIMES), header, domain, first, flows),
+        MILLIS => times(|| records.with(MILLIS), header, domain, first, flows),
+        _ => times(|| records.iter(), header, domain, first, flows),
+    }
+
+    if has_any(Bytes.bit()) {
+        copy(&mut flows.bytes, first, records.numbers(Bytes), Some);
+        copy(&mut flows.packets, first, records.numbers(Packets), Some);
+        copy(&mut flows.reverse_bytes, first, records.numbers(ReverseBytes), Some);
+        if has_any(Flows.bit()) {
+            flows.flows.fill(first, records.iter().map(Record::flows));
+        }
+    } else {
+        other_counters(&Vec::from_iter(records.iter().map(Record::other_counters)), first, flows);
+    }
+    if has_any(OWN_SAMPLING) || !domain.sampling_rates.is_empty() {
+        flows.sampling.fill(first, records.iter().map(|_| Some(Sampling::Unstated)));
+        let sources = &mut flows.sampling.values_mut()[first..];
+        let rates = records.iter().zip(sources).map(|(record, source)| {
+            let rate;
+            (rate, *source) = domain.sampling(record);
+            rate
+        });
+        flows.sampling_rate.fill(first, rates);
+    }
+}
+
+#[inline(always)]
+fn addresses<'a, I: Iterator<Item = Record<'a>>>(
+    records: impl Fn() -> I,
+    first: usize,
+    flows: &mut FlowColumns,
+) {
+    flows.src_addr.fill(first, records().map(|record| record.addresses().0));
+    flows.dst_addr.fill(first, records().map(|record| record.addresses().1));
+}
+
+#[inline(always)]
+fn times<'a, I: Iterator<Item = Record<'a>>>(
+    records: impl Fn() -> I,
+    header: &Header,
+    domain: &Domain,
+    first: usize,
+    flows: &mut FlowColumns,
+) {
+    flows.start.fill(first, records().map(|record| record.times(header, domain.boot).0));
+    flows.end.fill(first, records().map(|record| record.times(header, domain.boot).1));
+}
+
+fn other_counters(counters: &[OtherCounters], first: usize, flows: &mut FlowColumns) {
+    flows.bytes.fill(first, counters.iter().map(|record| record.bytes));
+    flows.reverse_bytes.fill(first, counters.iter().map(|record| record.reverse_bytes));
+    flows.packets.fill(first, counters.iter().map(|record| record.packets));
+    flows.flows.fill(first, counters.iter().map(|record| record.flows));
+    flows.counts.fill(first, counters.iter().map(|record| Some(record.counts)));
+    flows.flow_id.fill(first, counters.iter().map(|record| record.flow_id));
+}

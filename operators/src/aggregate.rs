@@ -1,0 +1,334 @@
+//! Turns the messages of a worker's input partitions into sums for the stages.
+//!
+//! ```text
+//! message ▶ decode ▶ flow columns ▶ normalise ┬▶ bytes by device, direction and hour
+//!              └▶ watermark                   └▶ records by stream and second
+//! ```
+//!
+//! Sums add up, so no window is kept here. Each sum is tagged with the close that it belongs to, judged by its own
+//! partition's watermark alone. That is why neither batching nor the order of partitions can change a result.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use flowseer_decoding::datagram::{Abandoned, Datagram, Decoded, Decoder};
+use flowseer_decoding::message::Format;
+use flowseer_decoding::{Fault, Flow};
+use flowseer_schemas::raw::Heartbeat;
+use flowseer_schemas::{Address, Device, Hour, Millis, SHARDS, Second};
+use flowseer_state::sums::{
+    Coverage, DeviceBytes, DeviceSums, Point, PointSums, RateCounts, Side, StreamCounts, WatermarkUpdate,
+};
+use flowseer_state::{Changes, State};
+
+use crate::Result;
+use crate::exporters::Sightings;
+use crate::normalise::{Arrival, Normaliser, RunningTotals};
+use crate::pre_aggregate::{DeviceSummer, StreamCounter, Sums};
+use crate::settings::{FlowSettings, Settings};
+use crate::tally::Tally;
+use crate::watermark::Watermark;
+
+/// Small enough for the processor's cache, and large enough that the cost of a call into DataFusion hardly counts.
+const BATCH_ROWS: usize = 4_096;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Message<'a> {
+    Datagram(Datagram<'a>),
+    /// Flows that another program has decoded, and the format that they came in.
+    Flows(&'a [Flow], Format),
+    Heartbeat(&'a Heartbeat),
+}
+
+/// Which stages are fed.
+#[derive(Clone, Copy, Debug)]
+pub struct Stages {
+    pub devices: bool,
+    pub rates: bool,
+}
+
+impl Stages {
+    pub const BOTH: Self = Self { devices: true, rates: true };
+}
+
+/// All that has come of the messages since the last [`Aggregator::take`].
+#[derive(Default)]
+pub struct Aggregated {
+    sums: Sums,
+    counts: Vec<StreamCounts>,
+    pub updates: Vec<WatermarkUpdate>,
+    pub tally: Tally,
+    pub exporters: Sightings,
+    /// To be set aside.
+    pub abandoned: Vec<Abandoned>,
+}
+
+impl Aggregated {
+    pub fn has_sums(&self) -> bool {
+        !self.sums.hours.is_empty() || !self.counts.is_empty()
+    }
+
+    /// What each shard of the device stage gets, in order of shard.
+    pub fn device_sums(&mut self) -> Vec<DeviceSums> {
+        let Sums { by_shard, hours } = std::mem::take(&mut self.sums);
+        by_shard
+            .map(|points| DeviceSums { points, hours: hours.clone(), updates: self.updates.clone() })
+            .into()
+    }
+
+    /// What the rate stage gets. The counts come first, so that no second closes without them.
+    pub fn rate_counts(&mut self) -> Vec<RateCounts> {
+        let with_update = |update: &WatermarkUpdate| RateCounts {
+            streams: std::mem::take(&mut self.counts),
+            update: update.clone(),
+        };
+        self.updates.iter().map(with_update).collect()
+    }
+}
+
+/// What each shard of the device stage gets for one hour of a table of volumes. That hour counts as observed.
+pub fn table_hour(hour: Hour, volumes: Vec<(Arc<str>, u64)>) -> Vec<DeviceSums> {
+    let point = Point { exporter: Address::default(), side: Side::Undirected };
+    let mut points =
+        vec![PointSums { close: hour, hour, point, devices: Vec::new(), sample: Vec::new() }; SHARDS];
+    for (name, bytes) in volumes {
+        let device = Device::Named(name);
+        points[device.shard()]
+            .devices
+            .push((device, DeviceBytes { bytes: [bytes, 0], lowest_hash: [u32::MAX; 2] }));
+    }
+    let end = (hour + 1).first_second();
+    let coverage = Coverage { heartbeats: vec![(hour.first_second(), end)], ..Coverage::default() };
+    let update =
+        WatermarkUpdate { partitions: 1, watermark: Some(end), coverage, ..WatermarkUpdate::default() };
+    let of_shard = |point| DeviceSums {
+        points: vec![point],
+        hours: [(hour, hour)].into(),
+        updates: vec![update.clone()],
+    };
+    points.into_iter().map(of_shard).collect()
+}
+
+#[derive(Default)]
+struct Partition {
+    decoder: Decoder,
+    watermark: Watermark,
+}
+
+/// What another partition had stored, for exporters that move from there.
+pub struct OtherPartition {
+    decoder: Decoder,
+    totals: RunningTotals,
+}
+
+impl OtherPartition {
+    pub fn restore(state: &State, partition: u32) -> Result<Self> {
+        Ok(Self {
+            decoder: Decoder::restore(state, &format!("{partition}/"))?,
+            totals: RunningTotals::restore(state, &format!("{partition}/totals/"))?,
+        })
+    }
+}
+
+pub struct Aggregator {
+    settings: FlowSettings,
+    partitions: BTreeMap<u32, Partition>,
+    totals: BTreeMap<u32, RunningTotals>,
+    /// The batch that is being filled, from all partitions, and where each of its runs came in.
+    decoded: Decoded,
+    arrivals: Vec<Arrival>,
+    normaliser: Normaliser,
+    summer: Option<DeviceSummer>,
+    counter: Option<StreamCounter>,
+    output: Aggregated,
+}
+
+impl Aggregator {
+    pub fn new(settings: &Settings, stages: Stages) -> Result<Self> {
+        Ok(Self {
+            settings: settings.flows.clone(),
+            partitions: BTreeMap::new(),
+            totals: BTreeMap::new(),
+            decoded: Decoded::default(),
+            arrivals: Vec::new(),
+            normaliser: Normaliser::new(settings),
+            summer: stages.devices.then(|| DeviceSummer::new(&settings.devices)).transpose()?,
+            counter: stages.rates.then(|| StreamCounter::new(&settings.rates)).transpose()?,
+            output: Aggregated::default(),
+        })
+    }
+
+    /// The inner error says why the message has to be set aside. Such a message does not move the watermark either.
+    pub fn accept(&mut self, partition: u32, message: Message<'_>) -> Result<Result<(), Fault>> {
+        let Partition { decoder, watermark } = self.partitions.entry(partition).or_default();
+        let timeout = self.settings.collector_timeout.as_millis() as i64;
+        let disorder = |format| self.settings.disorder_seconds(format);
+        match message {
+            Message::Datagram(datagram) => {
+                if let Err(fault) = decoder.decode(datagram, &mut self.decoded) {
+                    return Ok(Err(fault));
+                }
+                let second = watermark.datagram(datagram.received, disorder(Format::Raw), timeout);
+                self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
+                self.output.note_findings(&mut self.decoded, decoder);
+            }
+            Message::Flows(flows, format) => {
+                for flows in flows.chunk_by(|a, b| a.received.second() == b.received.second()) {
+                    let second = watermark.datagram(flows[0].received, disorder(format), timeout);
+                    self.decoded.flows.extend(flows);
+                    self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
+                }
+            }
+            Message::Heartbeat(heartbeat) => {
+                if let Err(fault) = watermark.heartbeat(heartbeat, disorder(Format::Raw), timeout) {
+                    return Ok(Err(fault));
+                }
+            }
+        }
+        if let Some(now) = watermark.time_to_sweep() {
+            self.sweep(partition, now)?;
+        }
+        if self.decoded.flows.len() >= BATCH_ROWS {
+            self.run_batch()?;
+        }
+        Ok(Ok(()))
+    }
+
+    fn run_batch(&mut self) -> Result<()> {
+        if self.decoded.flows.is_empty() {
+            return Ok(());
+        }
+        let Aggregated { tally, exporters, .. } = &mut self.output;
+        let flows = self.normaliser.normalise(
+            &mut self.decoded.flows,
+            &self.arrivals,
+            &mut self.totals,
+            tally,
+            exporters,
+        );
+        self.summer.iter_mut().try_for_each(|summer| summer.add(&flows, tally))?;
+        self.counter.iter_mut().try_for_each(|counter| counter.add(&flows, tally))?;
+        self.decoded.flows.clear();
+        self.arrivals.clear();
+        Ok(())
+    }
+
+    fn sweep(&mut self, partition: u32, now: Second) -> Result<()> {
+        // The flows before this moment must still meet the running totals that are about to go.
+        if !self.decoded.flows.counts.is_empty() {
+            self.run_batch()?;
+        }
+        self.totals.entry(partition).or_default().sweep(now);
+        let decoder = &mut self.partitions.entry(partition).or_default().decoder;
+        decoder.sweep(now.start(), &mut self.decoded);
+        self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second: now });
+        self.output.note_findings(&mut self.decoded, decoder);
+        Ok(())
+    }
+
+    /// For the end of a partition's input: stops waiting for templates and sampling rates.
+    pub fn finish(&mut self, partition: u32) -> Result<()> {
+        self.follow_pending_jump(partition);
+        let Some(second) = self.watermark(partition) else { return Ok(()) };
+        loop {
+            let decoder = &mut self.partitions.entry(partition).or_default().decoder;
+            let holds_more = decoder.finish(&mut self.decoded);
+            self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
+            self.output.note_findings(&mut self.decoded, decoder);
+            self.run_batch()?;
+            if !holds_more {
+                return Ok(());
+            }
+        }
+    }
+
+    /// For a partition that has gone quiet after a jump in receive time: believes the jump.
+    pub fn follow_pending_jump(&mut self, partition: u32) {
+        self.partitions.entry(partition).or_default().watermark.follow_pending_jump();
+    }
+
+    /// Messages before the partition's next one were deleted unread.
+    pub fn lose(&mut self, partition: u32) {
+        self.partitions.entry(partition).or_default().watermark.state.lost = true;
+    }
+
+    pub fn watermark(&self, partition: u32) -> Option<Second> {
+        self.partitions.get(&partition)?.watermark.second()
+    }
+
+    /// Hands over the sums so far, with the watermarks of the `owned` ones of so many `partitions`.
+    pub fn take(&mut self, owned: impl IntoIterator<Item = u32>, partitions: u32) -> Result<Aggregated> {
+        self.run_batch()?;
+        let update = |partition| {
+            let update = self.partitions.entry(partition).or_default().watermark.update();
+            WatermarkUpdate { partition, partitions, ..update }
+        };
+        Ok(Aggregated {
+            updates: owned.into_iter().map(update).collect(),
+            sums: self.summer.as_mut().map(DeviceSummer::take).transpose()?.unwrap_or_default(),
+            counts: self.counter.as_mut().map(StreamCounter::take).unwrap_or_default(),
+            ..std::mem::take(&mut self.output)
+        })
+    }
+
+    /// The exporters that a partition keeps templates or running totals of, and when it heard them.
+    pub fn last_heard(&self, partition: u32) -> impl Iterator<Item = (Address, Millis)> {
+        let domains = self.partitions.get(&partition).into_iter().flat_map(|own| own.decoder.last_heard());
+        domains.chain(self.totals.get(&partition).into_iter().flat_map(RunningTotals::last_heard))
+    }
+
+    /// Takes over what another partition knows of an exporter that has moved to this one.
+    pub fn inherit(&mut self, partition: u32, exporter: Address, other: &mut OtherPartition) -> Result<()> {
+        self.run_batch()?;
+        self.partitions.entry(partition).or_default().decoder.inherit(&mut other.decoder, exporter);
+        self.totals.entry(partition).or_default().inherit(&other.totals, exporter);
+        Ok(())
+    }
+
+    /// Call this right after [`Self::take`], and store both together.
+    pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        for (partition, Partition { decoder, watermark }) in &mut self.partitions {
+            changes.put(format!("{partition}/watermark"), &watermark.state)?;
+            decoder.save(&format!("{partition}/"), changes)?;
+        }
+        self.totals
+            .iter_mut()
+            .try_for_each(|(partition, totals)| totals.save(&format!("{partition}/totals/"), changes))
+    }
+
+    /// Takes up a partition where the state has it.
+    pub fn restore(&mut self, state: &State, partition: u32) -> Result<()> {
+        let OtherPartition { decoder, totals } = OtherPartition::restore(state, partition)?;
+        let watermark = Watermark::restore(flowseer_state::get(state, &format!("{partition}/watermark"))?);
+        self.partitions.insert(partition, Partition { decoder, watermark });
+        self.totals.insert(partition, totals);
+        Ok(())
+    }
+}
+
+impl Aggregated {
+    /// Notes what the decoder has found out about exporters.
+    #[inline]
+    fn note_findings(&mut self, decoded: &mut Decoded, decoder: &Decoder) {
+        for (exporter, gap) in decoded.sequence_gaps.drain(..) {
+            self.exporters.of(exporter).into_iter().for_each(|seen| seen.add_gap(gap));
+        }
+        for exporter in decoded.holding_changed.drain(..) {
+            if let Some(seen) = self.exporters.of(exporter) {
+                seen.missing_templates = Some(decoder.missing_templates(exporter));
+            }
+        }
+        for set in decoded.abandoned.drain(..) {
+            if let Some(seen) = self.exporters.of(set.exporter) {
+                seen.abandoned_sets += 1;
+                // A template that was given up on is still missing.
+                if let (Fault::MissingTemplate(id), Some(missing)) = (&set.fault, &mut seen.missing_templates)
+                    && !missing.contains(id)
+                {
+                    missing.push(*id);
+                }
+            }
+            self.abandoned.push(set);
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Looks for one point's sampled flows at other points, and says what the outcome means.
+
+use flowseer_schemas::{Device, Millis};
+use flowseer_state::devices::{Channel, MatchTable, Matches, Samples};
+use flowseer_state::sums::{Point, SampledFlow};
+use foldhash::HashMap;
+
+/// Exporters cut long flows into records, as a rule of a minute or more.
+const RECORD_MILLIS: f32 = 60_000.0;
+/// A flow is looked for only where a record this many times smaller would still be in the sample.
+const MARGIN: f32 = 4.0;
+/// How far two exporters may disagree on a time.
+const SLACK_MILLIS: i64 = 2_000;
+/// With fewer sampled packets, a flow's times say little about when it ran.
+const MIN_TIMED_PACKETS: u64 = 10;
+/// A flow that the other point is this likely to have sampled cannot be missing by chance.
+const CERTAIN: f64 = 0.99;
+/// With fewer flows expected than this, and others untested, the devices' lowest hashes decide.
+const MIN_EXPECTED: f64 = 10.0;
+
+/// The sampled records of one flow at one point.
+#[derive(Default)]
+pub struct Flow<'a> {
+    records: Vec<&'a SampledFlow>,
+}
+
+impl Flow<'_> {
+    pub fn bytes(&self) -> u64 {
+        self.records.iter().map(|record| record.bytes).sum()
+    }
+
+    fn packets(&self) -> u64 {
+        self.records.iter().map(|record| u64::from(record.packets)).sum()
+    }
+
+    fn sampling_rate(&self) -> u32 {
+        self.records[0].sampling_rate
+    }
+
+    fn span(&self) -> (Millis, Millis) {
+        let start = self.records.iter().map(|record| record.start).min();
+        let end = self.records.iter().map(|record| record.end).max();
+        start.zip(end).unwrap_or_default()
+    }
+
+    fn has_telling_times(&self) -> bool {
+        self.sampling_rate() == 1 || self.packets() >= MIN_TIMED_PACKETS
+    }
+
+    /// The least priority that this flow would have at a point with that sampling rate.
+    fn least_priority_at(&self, their_rate: u32) -> f32 {
+        let of_one_minute = |record: &&SampledFlow| {
+            f32::from_bits(record.priority) / ((record.end - record.start) as f32 / RECORD_MILLIS).max(1.0)
+        };
+        let packets = self.packets() as f32;
+        // One sampled packet may stand for a flow of just that packet.
+        let share =
+            ((packets - 1.0) / packets).max(their_rate as f32 / self.sampling_rate() as f32 / packets);
+        let share = if their_rate >= self.sampling_rate() { 1.0 } else { share };
+        self.records.iter().map(of_one_minute).fold(0.0, f32::max) * share / MARGIN
+    }
+
+    /// How likely a point with that sampling rate is to have sampled this flow, if the flow passed it. Each of the
+    /// flow's other sampled packets is a draw like that point's own.
+    fn chance_at(&self, their_rate: u32) -> f64 {
+        if their_rate == 1 {
+            return 1.0;
+        }
+        let per_packet = (f64::from(self.sampling_rate()) / f64::from(their_rate)).min(1.0);
+        let draws = self.packets() - u64::from(self.sampling_rate() > 1);
+        1.0 - (1.0 - per_packet).powf(draws as f64)
+    }
+
+    /// The share of its bytes that passed while the other point had the flow too. Routers in series have it at the
+    /// same time, and those of a fail-over one after the other. `is_whole` says that no record of theirs is missing.
+    fn share_covered_by(&self, theirs: &Self, is_whole: bool) -> f64 {
+        let [own_span, their_span] = [self.span(), theirs.span()];
+        let are_short =
+            [own_span, their_span].iter().all(|(start, end)| (*end - *start) as f32 <= RECORD_MILLIS);
+        let are_twins =
+            self.bytes() == theirs.bytes() && own_span.0 < their_span.1 && their_span.0 < own_span.1;
+        if are_short || are_twins || !self.has_telling_times() || !theirs.has_telling_times() {
+            return 1.0;
+        }
+        let times = match is_whole && theirs.sampling_rate() == 1 {
+            true => Vec::from_iter(theirs.records.iter().map(|record| (record.start, record.end))),
+            false => vec![their_span],
+        };
+        let covered = |record: &&SampledFlow| {
+            let overlap = |&(start, end): &(Millis, Millis)| {
+                ((end + SLACK_MILLIS).min(record.end + 1) - (start - SLACK_MILLIS).max(record.start)).max(0)
+            };
+            let share =
+                times.iter().map(overlap).sum::<i64>() as f64 / (record.end - record.start + 1) as f64;
+            record.bytes as f64 * share.min(1.0)
+        };
+        self.records.iter().map(covered).sum::<f64>() / self.bytes() as f64
+    }
+}
+
+/// The outcome for one flow.
+pub struct Trial {
+    /// The share of it that the other points have.
+    pub found: f64,
+    /// The chance of finding it, if they saw all its packets.
+    pub expected: f64,
+    /// Among flows that are all in the sample, larger ones count for more.
+    weight: f64,
+}
+
+impl Trial {
+    pub fn is_certain(&self) -> bool {
+        self.expected >= CERTAIN
+    }
+}
+
+struct PointSample {
+    floor: f32,
+    sampling_rate: u32,
+}
+
+/// The samples of one hour, by device.
+pub struct Index<'a> {
+    points: HashMap<Point, PointSample>,
+    /// Each list is in order of hash.
+    flows: HashMap<(&'a Device, Channel, Point), Vec<(u64, Flow<'a>)>>,
+}
+
+impl<'a> Index<'a> {
+    pub fn new(samples: &'a Samples) -> Self {
+        let mut index = Self { points: HashMap::default(), flows: HashMap::default() };
+        for (&point, sample) in &samples.points {
+            let sampling_rate = sample.flows.iter().map(|flow| flow.sampling_rate).max().unwrap_or(1);
+            index.points.insert(point, PointSample { floor: f32::from_bits(sample.floor), sampling_rate });
+            let mut records = Vec::from_iter(&sample.flows);
+            records.sort_by_key(|record| record.hash);
+            for record in records {
+                let channel = if record.is_received { Channel::Received } else { Channel::Sent };
+                let flows = index.flows.entry((&record.device, channel, point)).or_default();
+                match flows.last_mut() {
+                    Some((hash, flow)) if *hash == record.hash => flow.records.push(record),
+                    _ => flows.push((record.hash, Flow { records: vec![record] })),
+                }
+            }
+        }
+        index
+    }
+
+    pub fn sampling_rate(&self, point: Point) -> u32 {
+        self.points.get(&point).map_or(1, |sample| sample.sampling_rate)
+    }
+
+    /// Each of a device's sampled flows at `point`, and what came of looking for it at the `others`. There is no
+    /// trial where one of their samples would not hold the flow anyway.
+    pub fn trials<'s>(
+        &'s self,
+        (device, channel): (&'a Device, Channel),
+        point: Point,
+        others: &'s [Point],
+    ) -> impl Iterator<Item = (&'s Flow<'a>, Option<Trial>)> {
+        let flows_at = move |point| self.flows.get(&(device, channel, point)).map_or(&[][..], Vec::as_slice);
+        flows_at(point).iter().map(move |(hash, flow)| {
+            let mut trial = Trial { found: 0.0, expected: 0.0, weight: 1.0 };
+            let mut are_all_whole = self.points[&point].floor == 0.0;
+            for &other in others {
+                let sample = self.points.get(&other);
+                let Some(sample) =
+                    sample.filter(|sample| flow.least_priority_at(sample.sampling_rate) >= sample.floor)
+                else {
+                    return (flow, None);
+                };
+                let theirs = flows_at(other);
+                if let Ok(place) = theirs.binary_search_by_key(hash, |(hash, _)| *hash) {
+                    trial.found =
+                        (trial.found + flow.share_covered_by(&theirs[place].1, sample.floor == 0.0)).min(1.0);
+                }
+                trial.expected += flow.chance_at(sample.sampling_rate) / others.len() as f64;
+                are_all_whole &= sample.floor == 0.0;
+            }
+            // A full sample favours large flows by itself, which the expected matches assume.
+            if are_all_whole && flow.sampling_rate() > 1 {
+                trial.weight = flow.packets().min(4) as f64;
+            }
+            (flow, Some(trial))
+        })
+    }
+}
+
+pub fn record(matches: &mut Matches, flow: &Flow<'_>, trial: Option<Trial>) {
+    let Some(trial) = trial else {
+        matches.untested += 1;
+        return;
+    };
+    // Two routers never cut a long flow at quite the same times.
+    let found = if trial.found >= 0.5 { 1.0 } else { 0.0 };
+    matches.found += trial.weight * found;
+    matches.expected += trial.weight * trial.expected;
+    if trial.is_certain() {
+        matches.certain_bytes += flow.bytes() as f64;
+        matches.certain_bytes_found += flow.bytes() as f64 * found;
+    } else {
+        matches.variance += trial.weight * trial.weight * (found + trial.expected);
+    }
+}
+
+/// Adds one shard's findings to those of others.
+pub fn pool(all: &mut MatchTable, shard: &MatchTable) {
+    for (key, more) in shard {
+        let sum = all.entry(*key).or_default();
+        sum.found += more.found;
+        sum.expected += more.expected;
+        sum.variance += more.variance;
+        sum.certain_bytes += more.certain_bytes;
+        sum.certain_bytes_found += more.certain_bytes_found;
+        sum.untested += more.untested;
+        sum.hashes_tried += more.hashes_tried;
+        sum.hashes_found += more.hashes_found;
+    }
+}
+
+/// How much of a point's traffic others have too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shared {
+    Nothing,
+    Share(f64),
+    All,
+}
+
+impl Shared {
+    pub fn of(matches: &Matches) -> Self {
+        let Matches { found, expected, variance, certain_bytes, certain_bytes_found, .. } = *matches;
+        let has_no_sample = expected == 0.0 && variance == 0.0;
+        if expected < MIN_EXPECTED && (matches.untested > 0 || has_no_sample) && matches.hashes_tried > 0 {
+            // An edge router whose traffic is spread over four cores still passes.
+            if 5 * matches.hashes_found >= matches.hashes_tried {
+                return Self::All;
+            }
+        }
+        if found <= 0.02 * expected && certain_bytes_found <= 0.02 * certain_bytes {
+            Self::Nothing
+        } else if found >= 0.95 * expected - 2.0 * variance.sqrt()
+            && certain_bytes_found >= 0.95 * certain_bytes
+        {
+            Self::All
+        } else {
+            Self::Share((found / expected).min(1.0))
+        }
+    }
+}

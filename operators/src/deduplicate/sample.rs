@@ -1,0 +1,110 @@
+//! A point's flow records of the highest priority, in one hour and one shard.
+//!
+//! The sample depends only on the set of records, not on their order. `aggregate` follows the same rule as the stage,
+//! so it can leave out the records that the stage would drop.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use flowseer_schemas::hash::{fold, mix};
+use flowseer_schemas::{Address, Hour, SHARDS};
+use flowseer_state::devices::{Sample, Samples};
+use flowseer_state::sums::{Point, SampledFlow};
+use foldhash::HashMap;
+
+pub const SAMPLE_SIZE: usize = 256;
+/// Past this, the points with the highest addresses have no sample.
+const MAX_POINTS: usize = 4_096;
+
+/// This hash is persisted in state. Changing it needs a migration. The two directions of a connection differ, since
+/// they may take different routers.
+#[inline(always)]
+pub fn flow_hash(source: (Address, u16), destination: (Address, u16), protocol: u8) -> u64 {
+    // Exporters disagree on which port holds ICMP's type, and some formats know no protocol.
+    let ports =
+        if matches!(protocol, 1 | 58) { 0 } else { u64::from(source.1) << 16 | u64::from(destination.1) };
+    let src = source.0.bits();
+    let dst = destination.0.bits();
+    // Every flow pays for this, so its multiplications run side by side.
+    let low = fold(src as u64 ^ 0x243f_6a88_85a3_08d3, dst as u64 ^ 0x1319_8a2e_0370_7344);
+    let high = fold((src >> 64) as u64 ^ 0xa409_3822_299f_31d0, (dst >> 64) as u64 ^ 0x082e_fa98_ec4e_6c89);
+    mix(low ^ high.wrapping_add(mix(ports)))
+}
+
+/// The bytes over the hash, taken as a number between 0 and 1 (priority sampling, by Duffield, Lund and Thorup).
+/// It is returned as the bits of that float, which sort as the floats do.
+#[inline(always)]
+pub fn priority(bytes: u64, hash: u64) -> u32 {
+    (bytes as i64 as f32 * 4_294_967_296.0 / (i64::from(hash as u32) + 1) as f32).to_bits()
+}
+
+pub fn add_to_sample(samples: &mut Samples, point: Point, flows: Vec<SampledFlow>) {
+    let sample = samples.points.entry(point).or_default();
+    sample.flows.extend(flows);
+    if sample.flows.len() > 2 * SAMPLE_SIZE {
+        trim(sample, SAMPLE_SIZE);
+    }
+    if samples.points.len() > MAX_POINTS {
+        samples.points.pop_last();
+    }
+}
+
+/// Keeps so many flows, in order of falling priority.
+pub fn trim(sample: &mut Sample, size: usize) {
+    sample.flows.retain(|flow| flow.priority >= sample.floor);
+    sample.flows.sort_unstable_by(|a, b| b.cmp(a));
+    sample.flows.truncate(size);
+    if let Some(last) = sample.flows.get(size - 1) {
+        sample.floor = last.priority;
+    }
+}
+
+/// A close, an hour and a point.
+type Source = (Hour, Hour, Point);
+
+/// The highest priorities that a worker has sent on. This only spares the stage records, so it is not stored.
+#[derive(Default)]
+pub struct Sampler(HashMap<Source, [BinaryHeap<Reverse<u32>>; SHARDS]>);
+
+fn floor(highest: &BinaryHeap<Reverse<u32>>) -> u32 {
+    highest.peek().filter(|_| highest.len() == SAMPLE_SIZE).map_or(0, |lowest| lowest.0)
+}
+
+impl Sampler {
+    /// For each shard, the priority that a record needs.
+    pub fn floors(&self, source: Source) -> [u32; SHARDS] {
+        self.0.get(&source).map_or([0; SHARDS], |shards| shards.each_ref().map(floor))
+    }
+
+    /// Returns the priority that a record needs from now on.
+    pub fn admit(&mut self, source: Source, shard: usize, priority: u32) -> u32 {
+        if self.0.len() > 2 * MAX_POINTS {
+            self.0.clear();
+        }
+        let highest = &mut self.0.entry(source).or_default()[shard];
+        highest.push(Reverse(priority));
+        if highest.len() > SAMPLE_SIZE {
+            highest.pop();
+        }
+        floor(highest)
+    }
+
+    pub fn forget_before(&mut self, close: Hour) {
+        self.0.retain(|&(of, ..), _| of >= close);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_is_that_of_format_version_1() {
+        let hash = flow_hash(
+            (Address::v4(0x0a00_0001), 50_000),
+            (Address::from_bits(0x2001_0db8 << 96 | 1), 443),
+            6,
+        );
+        assert_eq!(hash, 0x1ddb_7f2e_1ab9_daf6);
+    }
+}

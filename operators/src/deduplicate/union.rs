@@ -1,0 +1,247 @@
+//! The union of what several points saw of each device, in one hour of one shard.
+
+use std::cmp::Reverse;
+
+use flowseer_schemas::{Device, Hour};
+use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, Reports, Samples};
+use flowseer_state::sums::{DeviceBytes, Point, RECEIVED, SENT, Side};
+
+use super::matching::{Index, Shared, record};
+use crate::exporters::Rules;
+
+/// A device's points are compared with this many of its largest.
+const LARGEST: usize = 16;
+/// For the size of a sampling error, which only orders points.
+const TYPICAL_PACKET_BYTES: f64 = 1_000.0;
+
+/// What one point has seen of one channel of a device.
+#[derive(Clone, Copy)]
+struct View {
+    point: Point,
+    bytes: u64,
+    /// Less two deviations of the sampling error, so that of two equal points the more exact one comes first.
+    least_bytes: u64,
+    lowest_hash: u32,
+}
+
+/// One channel of one device that more than one point has seen, with the largest first.
+type Traffic<'a> = ((&'a Device, Channel), Vec<View>);
+
+/// All that has been reported for an hour, of the devices that its close changes or has sampled.
+pub struct Overlap {
+    pub reports: Reports,
+    pub samples: Samples,
+}
+
+impl Overlap {
+    fn hour(&self) -> Hour {
+        self.reports.hour
+    }
+
+    fn devices(&self) -> impl Iterator<Item = &[(Device, u32, DeviceBytes)]> {
+        self.reports.rows.chunk_by(|a, b| a.0 == b.0)
+    }
+
+    /// The channels of the device that these rows are of.
+    fn traffic<'a>(&self, rows: &'a [(Device, u32, DeviceBytes)], index: &Index<'_>) -> Vec<Traffic<'a>> {
+        let point = |place: u32| self.reports.points[place as usize];
+        let is_undirected = rows.iter().any(|&(_, place, _)| point(place).side == Side::Undirected);
+        let channels: &[(Channel, &[usize])] = match is_undirected {
+            true => &[(Channel::Both, &[SENT, RECEIVED])],
+            false => &[(Channel::Sent, &[SENT]), (Channel::Received, &[RECEIVED])],
+        };
+        let traffic = |&(channel, directions): &(Channel, &[usize])| {
+            let mut views: Vec<View> = Vec::with_capacity(rows.len());
+            for (_, place, seen) in rows {
+                let point = if is_undirected {
+                    Point { side: Side::Undirected, ..point(*place) }
+                } else {
+                    point(*place)
+                };
+                let bytes = directions
+                    .iter()
+                    .fold(0, |sum: u64, &direction| sum.saturating_add(seen.bytes[direction]));
+                let lowest_hash =
+                    directions.iter().fold(u32::MAX, |low, &direction| low.min(seen.lowest_hash[direction]));
+                match views.iter_mut().find(|view| is_undirected && view.point == point) {
+                    Some(view) => {
+                        view.bytes = view.bytes.saturating_add(bytes);
+                        view.lowest_hash = view.lowest_hash.min(lowest_hash);
+                    }
+                    None if bytes > 0 => views.push(View { point, bytes, least_bytes: 0, lowest_hash }),
+                    None => {}
+                }
+            }
+            for view in &mut views {
+                let variance =
+                    view.bytes as f64 * f64::from(index.sampling_rate(view.point) - 1) * TYPICAL_PACKET_BYTES;
+                view.least_bytes =
+                    view.bytes.saturating_sub((2.0 * variance.sqrt()) as u64).max(view.bytes / 4).max(1);
+            }
+            views.sort_by_key(|view| (Reverse(view.least_bytes), view.point));
+            ((&rows[0].0, channel), views)
+        };
+        channels.iter().map(traffic).collect()
+    }
+
+    fn shared_traffic<'a>(&'a self, index: &'a Index<'a>) -> impl Iterator<Item = Traffic<'a>> {
+        self.devices().filter(|rows| rows.len() > 1).flat_map(|rows| self.traffic(rows, index))
+    }
+
+    /// The first pass: each point against each larger one, on the devices that both have seen.
+    pub fn compare_pairs(&self, pairs: &mut MatchTable) {
+        let index = Index::new(&self.samples);
+        for (key, views) in self.shared_traffic(&index) {
+            for (place, smaller) in views.iter().enumerate() {
+                for larger in &views[..place.min(LARGEST)] {
+                    let matches =
+                        pairs.entry(pair(self.hour(), key.1, smaller.point, larger.point)).or_default();
+                    compare(&index, key, smaller, &[*larger], matches);
+                }
+            }
+        }
+    }
+
+    /// The second pass: each point outside a device's base against those that count before it.
+    pub fn compare_with_counted(&self, layout: &mut Layout<'_>, overlaps: &mut MatchTable) {
+        let index = Index::new(&self.samples);
+        for (key, views) in self.shared_traffic(&index) {
+            for (view, counted) in layout.further_points(self.hour(), key.1, &views).1 {
+                let matches = overlaps.entry((self.hour(), key.1, view.point, counted[0].point)).or_default();
+                compare(&index, key, &view, &counted, matches);
+            }
+        }
+    }
+
+    /// The true bytes of each device that several points have seen, in order of device.
+    pub fn unions(&self, layout: &mut Layout<'_>, overlaps: &MatchTable) -> Vec<(&Device, Bytes)> {
+        let index = Index::new(&self.samples);
+        let mut union = |(key, views): &Traffic<'_>| {
+            let (mut bytes, further) = layout.further_points(self.hour(), key.1, views);
+            for (view, counted) in further {
+                let found = overlaps.get(&(self.hour(), key.1, view.point, counted[0].point));
+                let is_declared =
+                    counted.iter().any(|other| layout.declared(view.point, other.point) == Some(true));
+                let own =
+                    match if is_declared { Shared::All } else { found.map_or(Shared::Nothing, Shared::of) } {
+                        Shared::All => 0,
+                        Shared::Nothing => view.bytes,
+                        Shared::Share(share) => estimate_own_bytes(&index, *key, &view, &counted, share),
+                    };
+                bytes = bytes.saturating_add(own);
+            }
+            bytes
+        };
+        let mut unions = Vec::new();
+        for rows in self.devices().filter(|rows| rows.len() > 1) {
+            let bytes = match &self.traffic(rows, &index)[..] {
+                [sent, received] => Bytes::Directed([union(sent), union(received)]),
+                both => Bytes::Undirected(both.iter().map(&mut union).sum()),
+            };
+            unions.push((&rows[0].0, bytes));
+        }
+        unions
+    }
+}
+
+fn pair(hour: Hour, channel: Channel, one: Point, other: Point) -> (Hour, Channel, Point, Point) {
+    (hour, channel, one.min(other), one.max(other))
+}
+
+fn compare<'a>(
+    index: &Index<'a>,
+    key: (&'a Device, Channel),
+    view: &View,
+    others: &[View],
+    matches: &mut Matches,
+) {
+    let points = Vec::from_iter(others.iter().map(|other| other.point));
+    index.trials(key, view.point, &points).for_each(|(flow, trial)| record(matches, flow, trial));
+    // A hash below all of theirs cannot be among them. One above may be, and tells nothing.
+    let is_found = others.iter().any(|other| other.lowest_hash == view.lowest_hash);
+    matches.hashes_tried +=
+        u64::from(is_found || others.iter().all(|other| other.lowest_hash > view.lowest_hash));
+    matches.hashes_found += u64::from(is_found);
+}
+
+/// The heavy flows are matched outright. Of the other bytes, `share` is taken to have been counted.
+fn estimate_own_bytes<'a>(
+    index: &Index<'a>,
+    key: (&'a Device, Channel),
+    view: &View,
+    counted: &[View],
+    share: f64,
+) -> u64 {
+    let points = Vec::from_iter(counted.iter().map(|other| other.point));
+    let mut rest = view.bytes as f64;
+    let mut own = 0.0;
+    for (flow, trial) in index.trials(key, view.point, &points) {
+        if let Some(trial) = trial.filter(|trial| trial.is_certain()) {
+            rest -= flow.bytes() as f64;
+            own += flow.bytes() as f64 * (1.0 - trial.found);
+        }
+    }
+    // No more can have been counted than the others have.
+    let least =
+        view.bytes.saturating_sub(counted.iter().fold(0, |sum, other| other.bytes.saturating_add(sum)));
+    ((own + rest.max(0.0) * (1.0 - share)).round() as u64).clamp(least, view.bytes)
+}
+
+/// Which points share traffic, by the settings or else by the first pass.
+pub struct Layout<'a> {
+    pub rules: &'a mut Rules,
+    pub pairs: &'a MatchTable,
+}
+
+impl Layout<'_> {
+    /// Whether the settings put two points in series. Layers say nothing of one exporter's two sides.
+    fn declared(&mut self, one: Point, other: Point) -> Option<bool> {
+        let layer = self.rules.of(one.exporter).layer.clone().filter(|_| one.exporter != other.exporter)?;
+        Some(layer != *self.rules.of(other.exporter).layer.as_ref()?)
+    }
+
+    fn share_traffic(&mut self, hour: Hour, channel: Channel, one: Point, other: Point) -> bool {
+        let found = || {
+            self.pairs
+                .get(&pair(hour, channel, one, other))
+                .is_some_and(|found| Shared::of(found) != Shared::Nothing)
+        };
+        let found = found();
+        self.declared(one, other).unwrap_or(found)
+    }
+
+    /// The bytes of a device's base, which is the largest set of points of which no two share traffic. With them
+    /// comes each further point, and those that count before it and that it shares traffic with.
+    fn further_points(
+        &mut self,
+        hour: Hour,
+        channel: Channel,
+        views: &[View],
+    ) -> (u64, Vec<(View, Vec<View>)>) {
+        let mut share = |one: &View, other: &View| self.share_traffic(hour, channel, one.point, other.point);
+        let mut starting_from = |first: &View| {
+            let mut base = vec![*first];
+            for view in views.iter().filter(|view| view.point != first.point) {
+                if !base.iter().take(LARGEST).any(|other| share(view, other)) {
+                    base.push(*view);
+                }
+            }
+            base
+        };
+        let size = |base: &Vec<View>| base.iter().fold(0, |sum, view| view.least_bytes.saturating_add(sum));
+        let candidates = views.iter().take(LARGEST).map(&mut starting_from);
+        let mut counted = candidates.min_by_key(|base| Reverse(size(base))).unwrap_or_default();
+        let bytes = counted.iter().fold(0, |sum, view| view.bytes.saturating_add(sum));
+        let outside =
+            Vec::from_iter(views.iter().filter(|view| counted.iter().all(|other| other.point != view.point)));
+        let mut further = Vec::new();
+        for view in outside {
+            further.push((
+                *view,
+                counted.iter().filter(|other| share(view, other)).take(LARGEST).copied().collect(),
+            ));
+            counted.push(*view);
+        }
+        (bytes, further)
+    }
+}

@@ -1,0 +1,85 @@
+//! The forecasts of one origin, for all tracked devices.
+
+use std::sync::Arc;
+
+use flowseer_schemas::Hour;
+use flowseer_schemas::contract::Cutoffs;
+use flowseer_schemas::messages::{DeviceForecast, DeviceStep};
+use flowseer_state::devices::Threshold;
+
+use crate::Result;
+use crate::history::{History, Track};
+use crate::inference::{HourlyContext, Model};
+
+/// They stay as the model gave them until they are read, since messages take more than twice the room.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Forecasts {
+    origin: Hour,
+    model: Arc<str>,
+    cutoffs: Cutoffs,
+    steps: usize,
+    devices: Vec<Arc<str>>,
+    /// The steps of one device after another.
+    outputs: Vec<[f32; 4]>,
+}
+
+impl Forecasts {
+    /// `shards` is not empty.
+    pub(crate) fn make(model: &mut Model, shards: &[&History], origin: Hour, steps: usize) -> Result<Self> {
+        let first = origin - model.card.context as i64;
+        let tracked = Vec::from_iter(
+            shards.iter().flat_map(|history| history.tracks()).filter(|track| track.is_active_since(first)),
+        );
+        let per_hour = |value: fn(&Threshold) -> f32| {
+            (first.0..origin.0).map(|hour| shards[0].threshold(Hour(hour)).map_or(0.0, value)).collect()
+        };
+        let shared = HourlyContext {
+            origin,
+            thresholds: per_hour(|hour| hour.bytes as f32),
+            observed: per_hour(|hour| hour.observed),
+        };
+        let fill = |track: &&Track, row: &mut [f32]| {
+            track.within(first..origin).for_each(|(hour, bytes)| row[hour] = bytes as f32);
+        };
+        Ok(Self {
+            origin,
+            model: model.name.clone(),
+            cutoffs: model.card.cutoffs.clone().unwrap_or_default(),
+            steps,
+            devices: tracked.iter().map(|track| track.name.clone()).collect(),
+            outputs: model.devices(&tracked, &shared, steps, fill)?,
+        })
+    }
+
+    pub fn devices(&self) -> &[Arc<str>] {
+        &self.devices
+    }
+
+    /// For the device at `row`. `ahead` counts from zero.
+    #[inline]
+    pub fn step(&self, row: usize, ahead: usize) -> DeviceStep {
+        let [p_active, p_elephant, median, high] = self.outputs[row * self.steps + ahead];
+        let bytes = |bytes: f32| (bytes.round() as i64).max(0) as u64;
+        let is_elephant = p_elephant >= self.cutoffs.elephant[ahead];
+        // An elephant is active, which two separate networks do not know.
+        DeviceStep {
+            step: ahead as u16 + 1,
+            p_active: p_active.max(p_elephant),
+            p_elephant,
+            active: is_elephant || p_active >= self.cutoffs.active[ahead],
+            elephant: is_elephant,
+            bytes_p50: bytes(median),
+            bytes_p90: bytes(high.max(median)),
+        }
+    }
+
+    pub fn into_messages(self) -> impl ExactSizeIterator<Item = DeviceForecast> {
+        (0..self.devices.len()).map(move |row| DeviceForecast {
+            origin: self.origin,
+            device: self.devices[row].clone(),
+            model: self.model.clone(),
+            valid_until: self.origin + self.steps as i64,
+            steps: (0..self.steps).map(|ahead| self.step(row, ahead)).collect(),
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! One device's recent hourly volumes, in 10 bytes for each hour with traffic.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use flowseer_schemas::{Device, Hour};
+use flowseer_state::devices::Bytes;
+
+const IS_UNDIRECTED: u16 = 1;
+
+/// A direction with 4 GB or more has a second cell of the same hour, with the upper halves.
+#[derive(Clone, Copy)]
+#[repr(C, packed(2))]
+struct Cell {
+    /// The hour's lowest 15 bits, and [`IS_UNDIRECTED`] below them. A history spans weeks, so those bits are enough
+    /// beside any hour near it.
+    tag: u16,
+    halves: [u32; 2],
+}
+
+impl Cell {
+    fn hours_after(self, hour: Hour) -> i64 {
+        (self.tag.wrapping_sub((hour.0 as u16) << 1) as i16 >> 1).into()
+    }
+}
+
+fn directions(cells: &[Cell]) -> [u64; 2] {
+    [0, 1]
+        .map(|side| cells.iter().rev().fold(0, |upper, cell| upper << 32 | u64::from({ cell.halves }[side])))
+}
+
+pub fn total(bytes: Bytes) -> u64 {
+    match bytes {
+        Bytes::Directed([sent, received]) => sent.saturating_add(received),
+        Bytes::Undirected(bytes) => bytes,
+    }
+}
+
+/// It stops at the largest volume that a signed 64-bit column holds.
+pub fn sum(one: Bytes, other: Bytes) -> Bytes {
+    let all = total(one).saturating_add(total(other)).min(i64::MAX as u64);
+    match (one, other) {
+        (Bytes::Directed(one), Bytes::Directed(other)) => {
+            let sent = one[0].saturating_add(other[0]).min(all);
+            Bytes::Directed([sent, all - sent])
+        }
+        _ => Bytes::Undirected(all),
+    }
+}
+
+pub struct Track {
+    pub device: Device,
+    pub name: Arc<str>,
+    /// In order of time.
+    cells: Vec<Cell>,
+}
+
+impl Track {
+    pub fn new(device: Device) -> Self {
+        Self { name: device.to_string().into(), device, cells: Vec::new() }
+    }
+
+    pub fn is_active_since(&self, hour: Hour) -> bool {
+        self.cells.last().is_some_and(|cell| cell.hours_after(hour) >= 0)
+    }
+
+    /// From the end, where nearly all that is asked for lies.
+    fn cells_of(&self, hours: Range<Hour>) -> Range<usize> {
+        let before =
+            |hour| self.cells.iter().rposition(|cell| cell.hours_after(hour) < 0).map_or(0, |last| last + 1);
+        before(hours.start)..before(hours.end)
+    }
+
+    /// Its hours with traffic, each as how far into `hours` it is, and its bytes.
+    pub fn within(&self, hours: Range<Hour>) -> impl Iterator<Item = (usize, u64)> {
+        let of_hours = self.cells[self.cells_of(hours.clone())].chunk_by(|a, b| a.tag == b.tag);
+        of_hours
+            .map(move |cells| (cells[0].hours_after(hours.start) as usize, directions(cells).iter().sum()))
+    }
+
+    pub fn bytes(&self, hour: Hour) -> Bytes {
+        let cells = &self.cells[self.cells_of(hour..hour + 1)];
+        match cells.first() {
+            Some(cell) if cell.tag & IS_UNDIRECTED != 0 => Bytes::Undirected(directions(cells)[0]),
+            _ => Bytes::Directed(directions(cells)),
+        }
+    }
+
+    /// `bytes` is above zero. Returns the volume before.
+    pub fn add(&mut self, hour: Hour, bytes: Bytes) -> u64 {
+        let before = self.bytes(hour);
+        let (flag, directions) = match sum(before, bytes) {
+            Bytes::Directed(directions) => (0, directions),
+            Bytes::Undirected(bytes) => (IS_UNDIRECTED, [bytes, 0]),
+        };
+        let cell = |shift: u32| Cell {
+            tag: (hour.0 as u16) << 1 | flag,
+            halves: directions.map(|bytes| (bytes >> shift) as u32),
+        };
+        let count = 1 + usize::from(directions.iter().any(|bytes| bytes >> 32 > 0));
+        if self.cells.capacity() < self.cells.len() + count {
+            // Doubling would waste a third of the memory.
+            self.cells.reserve_exact(count.max(4));
+        }
+        self.cells.splice(self.cells_of(hour..hour + 1), [cell(0), cell(32)].into_iter().take(count));
+        total(before)
+    }
+
+    /// Returns whether any hour is left.
+    pub fn forget_before(&mut self, hour: Hour) -> bool {
+        let old = self.cells.iter().take_while(|cell| cell.hours_after(hour) < 0).count();
+        self.cells.drain(..old);
+        !self.cells.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn it_is_a_map_from_hours_to_sums_even_where_the_lowest_bits_wrap(
+            start in prop_oneof![Just(7 * 65_536 - 10), Just(7 * 65_536 + 32_760), Just(7 * 65_536 + 16_380), -30..0_i64],
+            additions in prop::collection::vec((0..20_i64, prop_oneof![1..9_u64, Just(1 << 32), 1..1_u64 << 50]), 0..60),
+        ) {
+            let (mut track, mut sums) = (Track::new(Device::Named("a".into())), BTreeMap::new());
+            for (hour, bytes) in additions {
+                let sum = sums.entry(hour as usize).or_insert(0);
+                prop_assert_eq!(track.add(Hour(start + hour), if bytes % 7 == 0 { Bytes::Undirected(bytes) } else { Bytes::Directed([bytes / 3, bytes - bytes / 3]) }), *sum);
+                *sum += bytes;
+            }
+            sums.retain(|&hour, _| hour >= 5);
+            prop_assert_eq!(track.forget_before(Hour(start + 5)), !sums.is_empty());
+            prop_assert_eq!(track.is_active_since(Hour(start + 19)), sums.remove(&19).is_some());
+            prop_assert_eq!(BTreeMap::from_iter(track.within(Hour(start)..Hour(start + 19))), sums);
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! Credits each flow to its devices, directions and hours, and has DataFusion sum the credits.
+//!
+//! DataFusion groups by one integer several times as fast as by close, hour, point, direction and address. So the
+//! first three are numbered as a *source*, an IPv6 address is numbered too, and all go into one word.
+
+use std::collections::BTreeSet;
+use std::hint::select_unpredictable;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::datatypes::{UInt32Type, UInt64Type};
+use flowseer_decoding::{Direction, Run};
+use flowseer_schemas::{Address, Hour, Millis, SHARDS, shard_of};
+use flowseer_state::sums::{DeviceBytes, Point, PointSums, SampledFlow, Side};
+use foldhash::HashMap;
+
+use super::split::split_by_hour;
+use crate::Result;
+use crate::deduplicate::{Sampler, flow_hash, priority};
+use crate::networks::DeviceMap;
+use crate::normalise::Flows;
+use crate::query::Query;
+use crate::settings::{DeviceSettings, seconds};
+use crate::tally::{Counter, Tally};
+
+const SUM: &str = "SELECT account, sum(bytes), min(hash) FROM credits GROUP BY account";
+// An account's bits, from the lowest: the device's number, its family, the direction, and the source's number.
+const IS_V6: u64 = 1 << 32;
+const DIRECTION_SHIFT: u32 = 33;
+const SOURCE_SHIFT: u32 = 34;
+/// A query ends after this many credits, which bounds its table of groups.
+const MAX_CREDITS: usize = 1 << 24;
+/// It also ends after this many bytes, far enough below 2^64 that no sum can overflow.
+const MAX_BYTES: u64 = 1 << 62;
+
+#[derive(Default)]
+struct Credits {
+    accounts: Vec<u64>,
+    bytes: Vec<u64>,
+    hashes: Vec<u32>,
+}
+
+impl Credits {
+    fn with_capacity(rows: usize) -> Self {
+        Self {
+            accounts: Vec::with_capacity(rows),
+            bytes: Vec::with_capacity(rows),
+            hashes: Vec::with_capacity(rows),
+        }
+    }
+
+    fn into_table(self) -> Result<RecordBatch> {
+        let columns: [(_, ArrayRef); 3] = [
+            ("account", Arc::new(UInt64Array::from(self.accounts))),
+            ("bytes", Arc::new(UInt64Array::from(self.bytes))),
+            ("hash", Arc::new(UInt32Array::from(self.hashes))),
+        ];
+        Ok(RecordBatch::try_from_iter(columns)?)
+    }
+}
+
+struct Source {
+    /// For each shard.
+    sums: [PointSums; SHARDS],
+    /// For each shard, the priority that a flow needs to be in the sample.
+    floors: [u32; SHARDS],
+}
+
+/// The sums of one commit.
+#[derive(Default)]
+pub struct Sums {
+    pub by_shard: [Vec<PointSums>; SHARDS],
+    /// Each close, with an hour that it has had records for.
+    pub hours: BTreeSet<(Hour, Hour)>,
+}
+
+/// One direction of one row, and the part of it that falls in one source's hour.
+#[derive(Clone, Copy)]
+struct Part {
+    row: usize,
+    is_reverse: bool,
+    source: usize,
+    bytes: u64,
+}
+
+pub struct DeviceSummer {
+    query: Query,
+    devices: DeviceMap,
+    grace_seconds: i64,
+    revision_hours: i64,
+    sampler: Sampler,
+    credits: Credits,
+    // Of the running query.
+    sources: Vec<Source>,
+    source_numbers: HashMap<(Hour, Hour, Point), usize>,
+    v6_devices: Vec<Address>,
+    v6_numbers: HashMap<Address, u32>,
+    credit_count: usize,
+    byte_count: u64,
+    finished: Sums,
+}
+
+impl DeviceSummer {
+    pub fn new(settings: &DeviceSettings) -> Result<Self> {
+        Ok(Self {
+            query: Query::new("credits", Credits::default().into_table()?.schema(), SUM)?,
+            devices: settings.map(),
+            grace_seconds: seconds(settings.grace),
+            revision_hours: settings.revision_hours.into(),
+            sampler: Sampler::default(),
+            credits: Credits::default(),
+            sources: Vec::new(),
+            source_numbers: HashMap::default(),
+            v6_devices: Vec::new(),
+            v6_numbers: HashMap::default(),
+            credit_count: 0,
+            byte_count: 0,
+            finished: Sums::default(),
+        })
+    }
+
+    pub fn add(&mut self, flows: &Flows<'_>, tally: &mut Tally) -> Result<()> {
+        let bytes = account_for_bytes(flows, tally);
+        if self.credit_count > MAX_CREDITS || self.byte_count.saturating_add(2 * bytes) > MAX_BYTES {
+            self.finish_query()?;
+        }
+        self.credits = Credits::with_capacity(flows.volume.len() * 9 / 8);
+        for (run, arrival) in flows.columns.runs.iter().zip(flows.arrivals) {
+            self.credit_run(flows, run, (arrival.second - self.grace_seconds).hour(), tally);
+        }
+        self.credit_count += self.credits.accounts.len();
+        self.byte_count = self.byte_count.saturating_add(2 * bytes);
+        Ok(self.query.push(std::mem::take(&mut self.credits).into_table()?)?)
+    }
+
+    /// `open` is the earliest hour that the run's partition has not closed.
+    fn credit_run(&mut self, flows: &Flows<'_>, run: &Run, open: Hour, tally: &mut Tally) {
+        let directions = flows.columns.direction.values();
+        let reverse_bytes = flows.columns.reverse_bytes.values();
+        // Nearly every flow lies within the same hour as the one before it. This has one such hour for each side.
+        let mut latest: [(Range<Millis>, usize); 2] = Default::default();
+        for row in run.rows.clone() {
+            let is_egress = directions.get(row) == Some(&Direction::Egress);
+            let (hour, source) = &mut latest[usize::from(is_egress)];
+            let reverse = reverse_bytes.get(row).copied().unwrap_or(0);
+            if hour.start <= flows.start[row] && flows.end[row] < hour.end && reverse == 0 {
+                self.credit(
+                    flows,
+                    run,
+                    Part { row, is_reverse: false, source: *source, bytes: flows.volume[row] },
+                );
+                continue;
+            }
+            let point =
+                Point { exporter: run.exporter, side: if is_egress { Side::Egress } else { Side::Ingress } };
+            let volume = flows.volume[row];
+            let forward =
+                volume - reverse * u64::from(flows.columns.sampling_rate.get(row).unwrap_or(1).max(1));
+            // Each direction gets its share of every part, so that both add up exactly.
+            let forward_of = |bytes: u64| match reverse {
+                0 => bytes,
+                _ => (u128::from(bytes) * u128::from(forward) / u128::from(volume)) as u64,
+            };
+            let too_old = split_by_hour(
+                flows.start[row],
+                flows.end[row],
+                volume,
+                open - self.revision_hours,
+                |of, part| {
+                    *hour = of.start()..(of + 1).start();
+                    *source = self.source(open.max(of), of, point);
+                    let bytes = forward_of(part.end) - forward_of(part.start);
+                    self.credit(flows, run, Part { row, is_reverse: false, source: *source, bytes });
+                    if reverse > 0 {
+                        self.credit(
+                            flows,
+                            run,
+                            Part {
+                                row,
+                                is_reverse: true,
+                                source: *source,
+                                bytes: part.end - part.start - bytes,
+                            },
+                        );
+                    }
+                },
+            );
+            let devices = u64::from(flows.src_is_device[row]) + u64::from(flows.dst_is_device[row]);
+            tally.add(Counter::TooOldBytes, devices * too_old);
+        }
+    }
+
+    fn source(&mut self, close: Hour, hour: Hour, point: Point) -> usize {
+        let number = *self.source_numbers.entry((close, hour, point)).or_insert(self.sources.len());
+        if number == self.sources.len() {
+            let sums = std::array::from_fn(|_| PointSums {
+                close,
+                hour,
+                point,
+                devices: Vec::new(),
+                sample: Vec::new(),
+            });
+            self.sources.push(Source { sums, floors: self.sampler.floors((close, hour, point)) });
+        }
+        number
+    }
+
+    #[inline(always)]
+    fn credit(&mut self, flows: &Flows<'_>, run: &Run, part: Part) {
+        let Part { row, is_reverse, source, bytes } = part;
+        let columns = flows.columns;
+        let mut sender =
+            (columns.src_addr.values()[row], columns.src_port.values()[row], flows.src_is_device[row]);
+        let mut receiver =
+            (columns.dst_addr.values()[row], columns.dst_port.values()[row], flows.dst_is_device[row]);
+        if is_reverse {
+            std::mem::swap(&mut sender, &mut receiver);
+        }
+        let hash = flow_hash((sender.0, sender.1), (receiver.0, receiver.1), columns.protocol.values()[row]);
+        // Which end is the device is a coin's toss, and a wrong guess at a branch costs more than all of this.
+        let mut end = select_unpredictable(sender.2, (sender.0, false), (receiver.0, true));
+        for _ in 0..u8::from(sender.2) + u8::from(receiver.2) {
+            let (address, is_received) = std::mem::replace(&mut end, (receiver.0, true));
+            let device = self.devices.key(address);
+            let account = (source as u64) << SOURCE_SHIFT
+                | u64::from(is_received) << DIRECTION_SHIFT
+                | self.number(device);
+            self.credits.accounts.push(account);
+            self.credits.bytes.push(bytes);
+            self.credits.hashes.push((hash >> 32) as u32);
+            if priority(flows.volume[row], hash) >= self.sources[source].floors[shard_of(device)] && bytes > 0
+            {
+                self.sample(flows, run, part, (device, is_received), hash);
+            }
+        }
+    }
+
+    #[inline]
+    fn number(&mut self, device: Address) -> u64 {
+        if device.is_v4() {
+            return (device.bits() as u32).into();
+        }
+        let number = *self.v6_numbers.entry(device).or_insert(self.v6_devices.len() as u32);
+        self.v6_devices.extend((number as usize == self.v6_devices.len()).then_some(device));
+        IS_V6 | u64::from(number)
+    }
+
+    #[cold]
+    fn sample(
+        &mut self,
+        flows: &Flows<'_>,
+        run: &Run,
+        part: Part,
+        (device, is_received): (Address, bool),
+        hash: u64,
+    ) {
+        let Part { row, source, bytes, .. } = part;
+        let shard = shard_of(device);
+        let Source { sums, floors } = &mut self.sources[source];
+        let sums = &mut sums[shard];
+        let priority = priority(flows.volume[row], hash);
+        floors[shard] = self.sampler.admit((sums.close, sums.hour, sums.point), shard, priority);
+        // Flows are matched by time, so even a clock that is only some seconds off is corrected here.
+        let skew = run.exported.map_or(0, |exported| run.received.second() - exported.second());
+        let is_corrected = flows.columns.end.get(row).is_some_and(|stated| stated != flows.end[row]);
+        let shift = if is_corrected || skew.abs() <= 2 { 0 } else { skew * 1_000 };
+        let within_hour = |time: Millis| time.clamp(sums.hour.start(), (sums.hour + 1).start()) + shift;
+        let sampling_rate = flows.columns.sampling_rate.get(row).unwrap_or(1).max(1);
+        let packets =
+            flows.columns.packets.get(row).unwrap_or(flows.volume[row] / u64::from(sampling_rate) / 1_000);
+        sums.sample.push(SampledFlow {
+            priority,
+            device: self.devices.device(device),
+            is_received,
+            hash,
+            start: within_hour(flows.start[row]),
+            end: within_hour(flows.end[row]),
+            bytes,
+            packets: packets.clamp(1, u32::MAX.into()) as u32,
+            sampling_rate,
+        });
+    }
+
+    fn finish_query(&mut self) -> Result<()> {
+        for result in self.query.finish()? {
+            let [accounts, bytes] =
+                [0, 1].map(|column| result.column(column).as_primitive::<UInt64Type>().values());
+            let hashes = result.column(2).as_primitive::<UInt32Type>().values();
+            for ((&account, &bytes), &hash) in accounts.iter().zip(bytes).zip(hashes) {
+                let number = account as u32;
+                let device =
+                    if account & IS_V6 == 0 { Address::v4(number) } else { self.v6_devices[number as usize] };
+                let direction = (account >> DIRECTION_SHIFT & 1) as usize;
+                let mut sum = DeviceBytes { bytes: [0; 2], lowest_hash: [u32::MAX; 2] };
+                sum.bytes[direction] = bytes;
+                sum.lowest_hash[direction] = hash;
+                let sums = &mut self.sources[(account >> SOURCE_SHIFT) as usize].sums[shard_of(device)];
+                sums.devices.push((self.devices.device(device), sum));
+            }
+        }
+        for Source { sums, .. } in self.sources.drain(..) {
+            self.finished.hours.insert((sums[0].close, sums[0].hour));
+            for (all, sums) in self.finished.by_shard.iter_mut().zip(sums) {
+                all.extend((!sums.devices.is_empty()).then_some(sums));
+            }
+        }
+        self.source_numbers.clear();
+        self.v6_devices.clear();
+        self.v6_numbers.clear();
+        self.credit_count = 0;
+        self.byte_count = 0;
+        Ok(())
+    }
+
+    pub fn take(&mut self) -> Result<Sums> {
+        self.finish_query()?;
+        if let Some(&(earliest, _)) = self.finished.hours.first() {
+            self.sampler.forget_before(earliest - 1);
+        }
+        Ok(std::mem::take(&mut self.finished))
+    }
+}
+
+/// Counts where the bytes go, by address family and by how many of their ends are devices. Returns them all.
+fn account_for_bytes(flows: &Flows<'_>, tally: &mut Tally) -> u64 {
+    let sources = &flows.columns.src_addr;
+    let destinations = &flows.columns.dst_addr;
+    let sum = |is_counted: &dyn Fn(usize) -> bool, rows: Range<usize>| -> u64 {
+        rows.filter(|&row| is_counted(row)).map(|row| flows.volume[row]).sum()
+    };
+    let mut all = 0;
+    let mut ipv4 = 0;
+    let mut unmatched = 0;
+    let mut unmatched_ipv4 = 0;
+    let mut between_devices = 0;
+    let ends = flows.src_is_device.iter().zip(flows.dst_is_device);
+    for ((&bytes, source), (&src, &dst)) in flows.volume.iter().zip(sources.values()).zip(ends) {
+        all += bytes;
+        ipv4 += bytes * u64::from(source.is_v4());
+        unmatched += bytes * u64::from(!src & !dst);
+        unmatched_ipv4 += bytes * u64::from(!src & !dst & source.is_v4());
+        between_devices += bytes * u64::from(src & dst);
+    }
+    // Rows with no source go by their destination.
+    let mut addressless = 0;
+    for rows in sources.nulls() {
+        let is_v4 = |row: usize| destinations.values()[row].is_v4();
+        addressless += sum(&|row| destinations.get(row).is_none(), rows.clone());
+        ipv4 += sum(&is_v4, rows.clone());
+        unmatched_ipv4 += sum(&|row| is_v4(row) && !flows.dst_is_device[row], rows.clone());
+    }
+    tally.add(Counter::AddresslessBytes, addressless);
+    tally.add(Counter::Ipv4Bytes, ipv4);
+    tally.add(Counter::Ipv6Bytes, all - ipv4 - addressless);
+    tally.add(Counter::UnmatchedIpv4Bytes, unmatched_ipv4);
+    tally.add(Counter::UnmatchedIpv6Bytes, unmatched - unmatched_ipv4 - addressless);
+    tally.add(Counter::BytesBetweenDevices, between_devices);
+    all
+}

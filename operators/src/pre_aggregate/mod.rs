@@ -1,0 +1,9 @@
+//! Reduces normalised flows to the sums that the stages need: bytes by device, and records by stream and second.
+
+mod devices;
+mod split;
+mod streams;
+mod table;
+
+pub use self::devices::{DeviceSummer, Sums};
+pub use self::streams::StreamCounter;

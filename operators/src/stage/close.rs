@@ -1,0 +1,280 @@
+//! The close of one hour, across all shards.
+//!
+//! Four things are global: whether the hour had any record, how observation points overlap, the limit on devices, and
+//! the threshold. The shards settle them in rounds. In each, every shard contributes its part and waits for those of
+//! the others. All then work out the same answer, so there is no coordinator.
+//!
+//! ```text
+//! Summary ─▶ Overlap ─▶ add the volumes ─▶ Bands ─▶ Volumes ─▶ publish and forecast
+//! ```
+//!
+//! A round is skipped when the one before shows that it has nothing to settle.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use flowseer_schemas::Hour;
+use flowseer_schemas::messages::{Gap, Threshold, Volume};
+use flowseer_state::devices::{self as stored, MatchTable, Round, Summary};
+
+use super::exchange::{Exchange, RoundName};
+use super::shard::Shard;
+use crate::Result;
+use crate::deduplicate::{Layout, pool};
+use crate::exporters::Rules;
+use crate::forecast::Forecasts;
+use crate::inference::Model;
+use crate::settings::DeviceSettings;
+use crate::tally::Tally;
+use crate::threshold::{Rank, Ranker};
+
+/// What a close has made of one worker's shards.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DeviceOutput {
+    pub origin: Hour,
+    pub volumes: Vec<Volume>,
+    /// The thresholds and the gap are the same on every worker.
+    pub thresholds: Vec<Threshold>,
+    pub gap: Option<Gap>,
+    /// Whether the first shard is among these. Its worker publishes what belongs to no device.
+    pub has_first_shard: bool,
+    pub forecasts: Forecasts,
+    /// Devices that are no longer forecast.
+    pub dropped: Vec<Arc<str>>,
+    pub tally: Tally,
+}
+
+/// Which model forecasts at which close. Models are numbered by generation, so that all shards change together.
+pub trait DeviceModels {
+    /// Asked when the first shard begins a close.
+    fn generation_at(&mut self, close: Hour) -> Result<u64>;
+
+    fn model(&mut self, generation: u64) -> Result<&mut Model>;
+}
+
+impl DeviceModels for Model {
+    fn generation_at(&mut self, _: Hour) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn model(&mut self, _: u64) -> Result<&mut Model> {
+        Ok(self)
+    }
+}
+
+/// What all closes of a worker use.
+pub struct Context {
+    pub settings: DeviceSettings,
+    pub rules: Rules,
+    pub ranker: Ranker,
+    pub exchange: Exchange,
+    /// The origins that are forecast.
+    pub origins: Range<Hour>,
+}
+
+pub struct Close {
+    pub hour: Hour,
+    /// The round that this worker has contributed to, and whose other contributions it waits for.
+    pub round: RoundName,
+    generation: u64,
+    pairs: MatchTable,
+    /// For each shard, how many new senders and other new devices it may take up.
+    room: Vec<[u64; 2]>,
+    /// The hours that get their threshold now, which is filled in at the end.
+    thresholds: Vec<stored::Threshold>,
+    ranks: Vec<Option<Rank>>,
+    tracked_since: Hour,
+    tally: Tally,
+}
+
+impl Close {
+    pub fn begin(
+        hour: Hour,
+        shards: &mut [&mut Shard],
+        context: &mut Context,
+        models: &mut impl DeviceModels,
+    ) -> Result<Self> {
+        for shard in shards {
+            let generation = if shard.number == 0 { models.generation_at(hour)? } else { 0 };
+            context.exchange.contribute(
+                hour,
+                shard.number,
+                Round::Summary(shard.begin_close(hour, generation)?),
+            )?;
+        }
+        Ok(Self {
+            hour,
+            round: RoundName::Summary,
+            generation: 0,
+            pairs: MatchTable::new(),
+            room: Vec::new(),
+            thresholds: Vec::new(),
+            ranks: Vec::new(),
+            tracked_since: hour,
+            tally: Tally::default(),
+        })
+    }
+
+    /// Goes through as many rounds as the other shards allow. Returns the output once the last is over.
+    pub fn advance(
+        &mut self,
+        shards: &mut [&mut Shard],
+        context: &mut Context,
+        models: &mut impl DeviceModels,
+    ) -> Result<Option<DeviceOutput>> {
+        let hour = self.hour;
+        if self.round == RoundName::Summary {
+            let summaries = context.exchange.all(self.round, hour, |round| {
+                if let Round::Summary(part) = round { Some(part) } else { None }
+            });
+            let Some(summaries) = summaries else { return Ok(None) };
+            self.settle_summaries(&summaries, shards[0], &context.settings);
+            self.round = RoundName::Overlap;
+            for shard in shards.iter().filter(|_| !self.pairs.is_empty()) {
+                let overlaps =
+                    shard.compare_with_counted(&mut Layout { rules: &mut context.rules, pairs: &self.pairs });
+                context.exchange.contribute(hour, shard.number, Round::Overlap(overlaps))?;
+            }
+        }
+        if self.round == RoundName::Overlap {
+            let mut overlaps = MatchTable::new();
+            if !self.pairs.is_empty() {
+                let parts = context.exchange.all(self.round, hour, |round| {
+                    if let Round::Overlap(part) = round { Some(part) } else { None }
+                });
+                let Some(parts) = parts else { return Ok(None) };
+                parts.into_iter().for_each(|part| pool(&mut overlaps, part));
+            }
+            let model_context = models.model(self.generation)?.card.context as i64;
+            self.tracked_since = hour + 1 - model_context;
+            self.round = RoundName::Bands;
+            for shard in shards.iter_mut() {
+                let layout = &mut Layout { rules: &mut context.rules, pairs: &self.pairs };
+                shard.add_volumes(
+                    self.room[shard.number],
+                    layout,
+                    &overlaps,
+                    self.tracked_since,
+                    &mut self.tally,
+                );
+                if !self.thresholds.is_empty() {
+                    let count = |new: &stored::Threshold| {
+                        context.ranker.count(&shard.history, new.hour, model_context)
+                    };
+                    context.exchange.contribute(
+                        hour,
+                        shard.number,
+                        Round::Bands(self.thresholds.iter().map(count).collect()),
+                    )?;
+                }
+            }
+        }
+        if self.round == RoundName::Bands && !self.thresholds.is_empty() {
+            let parts = context.exchange.all(self.round, hour, |round| {
+                if let Round::Bands(part) = round { Some(part) } else { None }
+            });
+            let Some(parts) = parts else { return Ok(None) };
+            let is_no_gap = |of: &Hour| {
+                shards[0].history.threshold(*of).is_some()
+                    || self.thresholds.iter().any(|new| new.hour == *of)
+            };
+            for (place, new) in self.thresholds.iter().enumerate() {
+                let window = context.ranker.window(new.hour);
+                let observed_hours =
+                    (window.start.0..window.end.0).map(Hour).filter(is_no_gap).count() as u64;
+                self.ranks.push(context.ranker.rank(parts.iter().map(|part| &part[place]), observed_hours));
+            }
+            self.round = RoundName::Volumes;
+            for shard in shards.iter() {
+                let ranks = self.thresholds.iter().zip(&self.ranks);
+                let volumes =
+                    ranks.map(|(new, &rank)| context.ranker.volumes_at(&shard.history, new.hour, rank));
+                context.exchange.contribute(hour, shard.number, Round::Volumes(volumes.collect()))?;
+            }
+        }
+        if self.round == RoundName::Volumes {
+            let parts = context.exchange.all(self.round, hour, |round| {
+                if let Round::Volumes(part) = round { Some(part) } else { None }
+            });
+            let Some(parts) = parts else { return Ok(None) };
+            for (place, (new, &rank)) in self.thresholds.iter_mut().zip(&self.ranks).enumerate() {
+                new.bytes = context
+                    .ranker
+                    .threshold(parts.iter().flat_map(|part| &part[place]).copied().collect(), rank)?;
+            }
+        }
+        self.end(shards, context, models.model(self.generation)?).map(Some)
+    }
+
+    fn settle_summaries(&mut self, summaries: &[&Summary], any_shard: &Shard, settings: &DeviceSettings) {
+        self.generation = summaries[0].generation;
+        summaries.iter().for_each(|summary| pool(&mut self.pairs, &summary.pairs));
+        self.room = share_room(summaries, settings.max_tracked as u64);
+
+        // An hour without records is silence only if all of it was listened to. With records, quiet spells of any
+        // length belong to it.
+        let least = |seconds: fn(&&Summary) -> i64| summaries.iter().map(seconds).min().unwrap_or(0);
+        let observed = if summaries.iter().any(|summary| summary.has_records) {
+            Some(least(|summary| summary.observation.with_quiet_spells) as f32 / Hour::SECONDS as f32)
+        } else {
+            (least(|summary| summary.observation.strictly) == Hour::SECONDS).then_some(1.0)
+        };
+        // Bytes that reach back into a gap, or to before the first hour, make that hour a partial one.
+        let mut hours = BTreeSet::from_iter(observed.map(|_| self.hour));
+        hours.extend(summaries.iter().flat_map(|summary| &summary.hours));
+        hours.retain(|&hour| any_shard.history.threshold(hour).is_none());
+        let threshold = |hour| stored::Threshold {
+            hour,
+            bytes: 0,
+            observed: observed.filter(|_| hour == self.hour).unwrap_or(0.0),
+        };
+        self.thresholds = hours.into_iter().map(threshold).collect();
+    }
+
+    fn end(
+        &mut self,
+        shards: &mut [&mut Shard],
+        context: &Context,
+        model: &mut Model,
+    ) -> Result<DeviceOutput> {
+        let public = |&stored::Threshold { hour, bytes, observed }| Threshold { hour, bytes, observed };
+        let mut output = DeviceOutput {
+            origin: self.hour + 1,
+            thresholds: self.thresholds.iter().map(public).collect(),
+            has_first_shard: shards[0].number == 0,
+            tally: std::mem::take(&mut self.tally),
+            ..DeviceOutput::default()
+        };
+        for shard in shards.iter_mut() {
+            let (gap, dropped) =
+                shard.end_close(&self.thresholds, self.tracked_since, &mut output.volumes)?;
+            output.gap = gap;
+            output.dropped.extend(dropped);
+        }
+        if context.origins.contains(&output.origin) {
+            let histories = Vec::from_iter(shards.iter().map(|shard| &shard.history));
+            output.forecasts = Forecasts::make(model, &histories, output.origin, context.settings.steps)?;
+        }
+        Ok(output)
+    }
+}
+
+/// Senders come first, and half of all places are for senders alone. So a scan, whose targets never answer, cannot
+/// keep a new device out. Where there is not room for all, each shard gets a part in proportion to its newcomers.
+fn share_room(summaries: &[&Summary], max_tracked: u64) -> Vec<[u64; 2]> {
+    let mut taken: u64 = summaries.iter().map(|summary| summary.known_devices).sum();
+    let mut rooms = vec![[0; 2]; summaries.len()];
+    for (kind, limit) in [max_tracked, max_tracked.div_ceil(2)].into_iter().enumerate() {
+        let wanted: u64 = summaries.iter().map(|summary| summary.newcomers[kind]).sum();
+        let granted = wanted.min(limit.saturating_sub(taken));
+        let granted_of = |newcomers: u64| (newcomers * granted).checked_div(wanted).unwrap_or(0);
+        let mut before = 0;
+        for (summary, room) in summaries.iter().zip(&mut rooms) {
+            room[kind] = granted_of(before + summary.newcomers[kind]) - granted_of(before);
+            before += summary.newcomers[kind];
+        }
+        taken += granted;
+    }
+    rooms
+}

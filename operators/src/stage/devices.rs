@@ -1,0 +1,175 @@
+//! The device stage: a worker's shards, which close each hour together with those of the other workers.
+
+use std::ops::Range;
+
+use flowseer_schemas::{Hour, SHARDS};
+use flowseer_state::devices::{Contribution, Round};
+use flowseer_state::sums::DeviceSums;
+use flowseer_state::{Changes, State};
+
+use super::Stage;
+use super::close::{Close, Context, DeviceModels, DeviceOutput};
+use super::exchange::{Exchange, RoundName};
+use super::shard::Shard;
+use crate::Result;
+use crate::exporters::Rules;
+use crate::settings::Settings;
+use crate::threshold::Ranker;
+
+pub struct DeviceStage<Models> {
+    pub models: Models,
+    settings: Settings,
+    /// In order of number.
+    shards: Vec<Shard>,
+    context: Context,
+    close: Option<Close>,
+    has_ended: bool,
+}
+
+impl<Models: DeviceModels> DeviceStage<Models> {
+    /// With all shards, and no history.
+    pub fn new(settings: &Settings, models: Models) -> Result<Self> {
+        let context = Context {
+            settings: settings.devices.clone(),
+            rules: Rules::new(&settings.exporters),
+            ranker: Ranker::new(&settings.threshold)?,
+            exchange: Exchange::default(),
+            origins: Hour::ALL,
+        };
+        let mut stage = Self {
+            models,
+            settings: settings.clone(),
+            shards: Vec::new(),
+            context,
+            close: None,
+            has_ended: false,
+        };
+        stage.restore(&mut State::new(), &Vec::from_iter(0..SHARDS))?;
+        Ok(stage)
+    }
+
+    /// Forgets everything, and takes up these shards. Their entries are moved out of `state`.
+    pub fn restore(&mut self, state: &mut State, shards: &[usize]) -> Result<()> {
+        self.shards.clear();
+        self.close = None;
+        self.context.exchange = Exchange::default();
+        self.context.exchange.is_shared = shards.len() < SHARDS;
+        for &number in shards {
+            self.shards.push(Shard::restore(&self.settings, state, number)?);
+        }
+        Ok(())
+    }
+
+    fn shard(&mut self, number: usize) -> Option<&mut Shard> {
+        self.shards.iter_mut().find(|shard| shard.number == number)
+    }
+
+    pub fn accept(&mut self, shard: usize, sums: DeviceSums) {
+        if let Some(Shard { windows, history, .. }) = self.shard(shard) {
+            windows.accept(sums, |device| history.track(device).is_some());
+        }
+    }
+
+    /// Sums for this shard were deleted unread.
+    pub fn lose(&mut self, shard: usize) {
+        self.shard(shard).into_iter().for_each(|shard| shard.windows.lose());
+    }
+
+    /// Takes another worker's part in a close.
+    pub fn hear(&mut self, contribution: Contribution) {
+        self.context.exchange.hear(contribution);
+    }
+
+    /// What the other workers have to hear. It has to be stored together with [`Self::save`].
+    pub fn take_contributions(&mut self) -> Changes {
+        std::mem::take(&mut self.context.exchange.outgoing)
+    }
+
+    /// The hour that is being closed, and the shards whose contributions it waits for.
+    pub fn waiting_for(&self) -> Option<(Hour, Vec<u32>)> {
+        self.close.as_ref().map(|close| (close.hour, self.context.exchange.missing(close.round, close.hour)))
+    }
+
+    /// Whether no shard's input lets another hour close.
+    pub fn is_caught_up(&self) -> bool {
+        self.shards.iter().all(|shard| shard.windows.due_hours() == 0)
+    }
+
+    /// Whether the shard should get no more input until the others have caught up.
+    pub fn is_full(&self, shard: usize) -> bool {
+        self.shards.iter().any(|own| own.number == shard && own.windows.is_full())
+    }
+
+    /// The earliest hour that the first shard's input so far does not let close.
+    pub fn first_open_hour(&self) -> Hour {
+        let windows = self.shards.first().map(|shard| &shard.windows);
+        windows.and_then(|windows| windows.first_open()).unwrap_or(Hour::ALL.start)
+    }
+
+    /// The origin of the latest forecasts.
+    pub fn origin(&self) -> Option<Hour> {
+        self.shards.iter().filter_map(|shard| shard.position.last_closed).min().map(|hour| hour + 1)
+    }
+
+    /// Spares a model with this context all other origins. Returns the hours that the output at these depends on, and
+    /// those in which their own hours are revised or their forecasts come true.
+    pub fn limit_to(&mut self, origins: Range<Hour>, model_context: i64) -> Range<Hour> {
+        let after = i64::from(self.settings.devices.revision_hours).max(self.settings.devices.steps as i64);
+        self.context.origins = origins.clone();
+        origins.start - model_context - self.context.ranker.look_back(model_context)..origins.end + after
+    }
+
+    pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        self.shards.iter_mut().try_for_each(|shard| shard.save(changes))
+    }
+
+    /// For a driver that keeps no state, in place of [`Self::save`].
+    pub fn discard_changes(&mut self) {
+        self.shards.iter_mut().for_each(Shard::discard_changes);
+    }
+
+    /// Shards read the partitions' updates in different orders, so they may disagree on where the input begins.
+    fn agree_on_first_hour(&mut self) -> Result<()> {
+        let exchange = &mut self.context.exchange;
+        for shard in self.shards.iter_mut().filter(|shard| shard.windows.next.is_none()) {
+            if let Some(hour) = shard.windows.propose_first_hour(self.has_ended) {
+                exchange.contribute(Hour(0), shard.number, Round::FirstHour(hour))?;
+            }
+        }
+        let proposals = exchange.all(RoundName::FirstHour, Hour(0), |round| {
+            if let Round::FirstHour(hour) = round { Some(hour) } else { None }
+        });
+        let first = proposals.into_iter().flatten().min().copied();
+        self.shards.iter_mut().for_each(|shard| shard.windows.next = shard.windows.next.or(first));
+        Ok(())
+    }
+}
+
+impl<Models: DeviceModels> Stage for DeviceStage<Models> {
+    type Output = DeviceOutput;
+
+    fn close_next(&mut self) -> Result<Option<DeviceOutput>> {
+        if self.shards.iter().any(|shard| shard.windows.next.is_none()) {
+            self.agree_on_first_hour()?;
+        }
+        // After a takeover, some shards may have ended a close that the others still have to.
+        let Some(Some(hour)) = self.shards.iter().map(|shard| shard.windows.next).min() else {
+            return Ok(None);
+        };
+        let mut shards =
+            Vec::from_iter(self.shards.iter_mut().filter(|shard| shard.windows.next == Some(hour)));
+        if self.close.is_none() && shards.iter().all(|shard| shard.windows.is_due(hour, self.has_ended)) {
+            self.close = Some(Close::begin(hour, &mut shards, &mut self.context, &mut self.models)?);
+        }
+        let Some(close) = &mut self.close else { return Ok(None) };
+        let output = close.advance(&mut shards, &mut self.context, &mut self.models)?;
+        if output.is_some() {
+            self.close = None;
+        }
+        Ok(output)
+    }
+
+    fn end_input(&mut self) {
+        self.has_ended = true;
+    }
+}

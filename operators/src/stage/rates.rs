@@ -1,0 +1,63 @@
+//! The rate stage: closes seconds, and forecasts from them.
+
+use flowseer_state::sums::RateCounts;
+use flowseer_state::{Changes, State};
+
+use super::Stage;
+use crate::Result;
+use crate::forecast::{RateForecaster, RateModels, RateOutput};
+use crate::settings::RateSettings;
+use crate::tally::Tally;
+use crate::window::SecondWindows;
+
+pub struct RateStage {
+    windows: SecondWindows,
+    pub forecaster: RateForecaster,
+    has_ended: bool,
+}
+
+impl RateStage {
+    pub fn new(settings: &RateSettings, models: RateModels) -> Self {
+        Self {
+            windows: SecondWindows::new(settings),
+            forecaster: RateForecaster::new(settings, models),
+            has_ended: false,
+        }
+    }
+
+    pub fn accept(&mut self, counts: RateCounts) {
+        self.windows.accept(counts);
+    }
+
+    /// Counts were deleted unread.
+    pub fn lose(&mut self) {
+        self.windows.lose();
+    }
+
+    pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        self.windows.save(changes)?;
+        self.forecaster.save(changes)
+    }
+
+    pub fn restore(&mut self, state: &State) -> Result<()> {
+        self.windows.restore(state)?;
+        self.forecaster.restore(state)
+    }
+}
+
+impl Stage for RateStage {
+    type Output = RateOutput;
+
+    fn close_next(&mut self) -> Result<Option<RateOutput>> {
+        let mut tally = Tally::default();
+        if let Some(rates) = self.windows.close_next(self.has_ended, &mut tally) {
+            return Ok(Some(RateOutput { tally, ..self.forecaster.observe(rates)? }));
+        }
+        let anomalies = if self.has_ended { self.forecaster.finish() } else { Vec::new() };
+        Ok((!anomalies.is_empty()).then(|| RateOutput { anomalies, ..RateOutput::default() }))
+    }
+
+    fn end_input(&mut self) {
+        self.has_ended = true;
+    }
+}

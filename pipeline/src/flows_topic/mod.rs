@@ -1,0 +1,5 @@
+//! The flows topic: how its messages are written, read, and found by time.
+
+pub mod history;
+pub mod reader;
+pub mod writer;

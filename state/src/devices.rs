@@ -1,0 +1,197 @@
+//! The state of one shard of the device role, and what shards tell each other while they close an hour.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flowseer_schemas::{Device, Hour};
+use serde::{Deserialize, Serialize};
+
+use crate::entries::versions;
+use crate::sums::{DeviceBytes, Point, SampledFlow, Watermarks};
+
+versions!(
+    WindowPosition => 2, OpenHour => 2, HistoryPosition => 2, CloseLog => 2, Reports => 2, Samples => 2,
+    Contribution => 2,
+);
+
+/// The names of a shard's entries.
+pub mod keys {
+    use flowseer_schemas::Hour;
+
+    pub fn windows(shard: usize) -> String {
+        format!("{shard}/windows")
+    }
+
+    pub fn open(shard: usize, close: Hour) -> String {
+        format!("{shard}/open/{close}")
+    }
+
+    pub fn history(shard: usize) -> String {
+        format!("{shard}/position")
+    }
+
+    pub fn close_log(shard: usize, close: Hour) -> String {
+        format!("{shard}/close/{close}")
+    }
+
+    pub fn reports(shard: usize, hour: Hour, close: Hour) -> String {
+        format!("{shard}/reports/{hour}/{close}")
+    }
+
+    pub fn samples(shard: usize, hour: Hour) -> String {
+        format!("{shard}/samples/{hour}")
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct WindowPosition {
+    pub watermarks: Watermarks,
+    /// The next hour to close. None until the shards have agreed on the first.
+    pub next: Option<Hour>,
+    /// What this shard has proposed as the first hour.
+    pub proposed: Option<Hour>,
+    /// Set once the close of `next` has begun. Other shards then rely on this one's input for it not changing.
+    pub closing: Option<Observation>,
+}
+
+/// How much of an hour was observed, in seconds.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Observation {
+    /// If the quiet spells between records belong to it.
+    pub with_quiet_spells: i64,
+    pub strictly: i64,
+}
+
+/// What points have reported of a shard's devices for one hour, in order of device. A row names its point by its
+/// place in `points`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reports {
+    pub hour: Hour,
+    pub close: Hour,
+    pub points: Vec<Point>,
+    pub rows: Vec<(Device, u32, DeviceBytes)>,
+}
+
+/// One point's flow records of the highest priority.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Sample {
+    /// All records with a priority above this are in it.
+    pub floor: u32,
+    pub flows: Vec<SampledFlow>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Samples {
+    pub hour: Hour,
+    pub points: BTreeMap<Point, Sample>,
+}
+
+/// All that has come in for one close.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OpenHour {
+    pub close: Hour,
+    pub has_records: bool,
+    /// For the hour itself, and for earlier ones that it revises.
+    pub hours: Vec<(Reports, Samples)>,
+    pub too_old_bytes: u64,
+    pub over_limit_bytes: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct HistoryPosition {
+    pub last_closed: Option<Hour>,
+    /// At the last close, devices with traffic from this hour on were forecast.
+    pub tracked_since: Option<Hour>,
+    pub gap_since: Option<Hour>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bytes {
+    /// Sent and received.
+    Directed([u64; 2]),
+    Undirected(u64),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Threshold {
+    pub hour: Hour,
+    pub bytes: u64,
+    pub observed: f32,
+}
+
+/// What one close has added to the history. It is written once, so a revision costs only its own rows.
+#[derive(Default, Serialize, Deserialize)]
+pub struct CloseLog {
+    pub close: Hour,
+    pub thresholds: Vec<Threshold>,
+    /// For each hour, in order of device.
+    pub additions: BTreeMap<Hour, Vec<(Device, Bytes)>>,
+}
+
+/// Which of a device's traffic two points are compared on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Channel {
+    Sent,
+    Received,
+    Both,
+}
+
+/// The outcome of looking for one point's flows at others. All of it adds up across devices and shards.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Matches {
+    /// Sampled flows that were found.
+    pub found: f64,
+    /// How many would be found if all of the traffic were shared.
+    pub expected: f64,
+    /// The variance of that, from packet sampling.
+    pub variance: f64,
+    /// The bytes of flows that cannot have been missed by chance, and those of them that were found.
+    pub certain_bytes: f64,
+    pub certain_bytes_found: f64,
+    /// Sampled flows of which the other samples say nothing.
+    pub untested: u64,
+    /// Devices whose lowest hash could be compared, and those for which it was the same.
+    pub hashes_tried: u64,
+    pub hashes_found: u64,
+}
+
+pub type MatchTable = BTreeMap<(Hour, Channel, Point, Point), Matches>;
+
+/// A shard's part in the first round of a close.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Summary {
+    pub has_records: bool,
+    pub observation: Observation,
+    /// The hours that it has bytes for.
+    pub hours: BTreeSet<Hour>,
+    pub known_devices: u64,
+    /// New devices that have sent, and those that have not.
+    pub newcomers: [u64; 2],
+    pub pairs: MatchTable,
+    /// The generation of the models. Only the first shard's counts.
+    pub generation: u64,
+}
+
+/// For one threshold: how many volumes of its window lie in each band, and how many devices are tracked.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Bands {
+    pub counts: Vec<(u16, u64)>,
+    pub tracked: u64,
+}
+
+/// The rounds of a close, in order. Those that hold a list have an item for each new threshold.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Round {
+    FirstHour(Hour),
+    Summary(Summary),
+    Overlap(MatchTable),
+    Bands(Vec<Bands>),
+    /// The volumes in the band that holds the rank.
+    Volumes(Vec<Vec<u64>>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Contribution {
+    pub shard: u32,
+    pub close: Hour,
+    pub round: Round,
+}
