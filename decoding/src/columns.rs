@@ -107,6 +107,7 @@ impl<T: Copy + Default> FromIterator<Option<T>> for Column<T> {
 pub struct Run {
     pub rows: Range<usize>,
     pub exporter: Address,
+    pub process: u64,
     pub received: Millis,
     pub exported: Option<Millis>,
 }
@@ -136,6 +137,7 @@ macro_rules! flow_columns {
             pub fn flow(&self, run: &Run, row: usize) -> Flow {
                 Flow {
                     exporter: run.exporter,
+                    process: run.process,
                     received: run.received,
                     exported: run.exported,
                     $($optional: self.$optional.get(row),)*
@@ -176,7 +178,8 @@ flow_columns! {
     optional: start: Millis, end: Millis, src_addr: Address, dst_addr: Address, src_port: u16, dst_port: u16,
         protocol: u8, bytes: u64, packets: u64, reverse_bytes: u64, post_bytes: u64, sampling_rate: u32,
         nat_dst_addr: Address, nat_dst_port: u16, direction: Direction, in_if: u32, out_if: u32, flows: u32,
-        flow_id: u64;
+        flow_id: u64, inner_src_addr: Address, inner_dst_addr: Address, inner_src_port: u16, inner_dst_port: u16,
+        inner_protocol: u8;
     null_is_default: sampling: Sampling, counts: Counts
 }
 
@@ -194,23 +197,23 @@ impl FlowColumns {
     pub fn add_run(
         &mut self,
         rows: usize,
-        exporter: Address,
+        (exporter, process): (Address, u64),
         received: Millis,
         exported: Option<Millis>,
     ) -> usize {
         let first = self.rows;
         self.rows += rows;
         if rows > 0 {
-            self.runs.push(Run { rows: first..self.rows, exporter, received, exported });
+            self.runs.push(Run { rows: first..self.rows, exporter, process, received, exported });
         }
         first
     }
 
     pub fn extend(&mut self, flows: &[Flow]) {
-        for run in flows
-            .chunk_by(|a, b| (a.exporter, a.received, a.exported) == (b.exporter, b.received, b.exported))
-        {
-            let first = self.add_run(run.len(), run[0].exporter, run[0].received, run[0].exported);
+        let origin = |flow: &Flow| (flow.exporter, flow.process, flow.received, flow.exported);
+        for run in flows.chunk_by(|a, b| origin(a) == origin(b)) {
+            let first =
+                self.add_run(run.len(), (run[0].exporter, run[0].process), run[0].received, run[0].exported);
             (first..).zip(run).for_each(|(row, flow)| self.push_fields(row, flow));
         }
     }

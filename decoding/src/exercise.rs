@@ -34,7 +34,10 @@ fn datagrams(input: &[u8]) {
         (rest, received) = (cut.map(|cut| &bytes[cut + SEPARATOR.len()..]), received + 600_000);
         sending_order(payload);
         for (decoder, out) in [&mut steady, &mut restarted].into_iter().zip(&mut outs) {
-            let _ = decoder.decode(Datagram { exporter: Address::v4(1), received, payload }, out);
+            let _ = decoder.decode(
+                Datagram { exporter: Address::v4(1), received, payload, delivery: Default::default() },
+                out,
+            );
             decoder.sweep(received, out);
         }
         let mut changes = Changes::default();
@@ -54,8 +57,10 @@ fn datagrams(input: &[u8]) {
 fn sflow(input: &[u8]) {
     let (payload, mut out) = ([&[0, 0, 0, 5], input].concat(), Decoded::default());
     sending_order(&payload);
-    let outcome = Decoder::default()
-        .decode(Datagram { exporter: Address::v4(1), received: NOW, payload: &payload }, &mut out);
+    let outcome = Decoder::default().decode(
+        Datagram { exporter: Address::v4(1), received: NOW, payload: &payload, delivery: Default::default() },
+        &mut out,
+    );
     assert!(out.flows.len() <= if outcome.is_ok() { input.len() / 40 } else { 0 });
 }
 

@@ -52,6 +52,8 @@ pub enum Sampling {
     Scaled,
     DefaultSetting,
     OverridingSetting,
+    /// The record has been counted before, when its rate was not known. Only the rest is due now.
+    Correction,
 }
 
 /// `None` is what the exporter did not say. Flows sort by receive time.
@@ -60,6 +62,8 @@ pub struct Flow {
     pub received: Millis,
     /// `::` where the format does not tell.
     pub exporter: Address,
+    /// Tells apart the processes and observation domains behind the exporter's address.
+    pub process: u64,
     /// What the exporter's clock showed when it sent the record.
     pub exported: Option<Millis>,
     pub start: Option<Millis>,
@@ -87,6 +91,12 @@ pub struct Flow {
     pub counts: Counts,
     /// Tells apart flows between the same ports, for counters that are not deltas.
     pub flow_id: Option<u64>,
+    /// Of the innermost packet, where a sampled frame shows a tunnel.
+    pub inner_src_addr: Option<Address>,
+    pub inner_dst_addr: Option<Address>,
+    pub inner_src_port: Option<u16>,
+    pub inner_dst_port: Option<u16>,
+    pub inner_protocol: Option<u8>,
 }
 
 impl Flow {
@@ -113,10 +123,17 @@ impl Serialize for Json<'_> {
         write_fields!(
             always: received, start, end, src_addr, dst_addr, src_port, dst_port, protocol, bytes, packets,
                 reverse_bytes, sampling_rate;
-            if_known: exported, post_bytes, nat_dst_addr, nat_dst_port, direction, in_if, out_if, flows, flow_id
+            if_known: exported, post_bytes, nat_dst_addr, nat_dst_port, direction, in_if, out_if, flows, flow_id,
+                inner_src_addr, inner_dst_addr, inner_src_port, inner_dst_port, inner_protocol
         );
         if flow.sampling == Sampling::Scaled {
             object.serialize_entry("sampled", &true)?;
+        }
+        if flow.sampling == Sampling::Correction {
+            object.serialize_entry("correction", &true)?;
+        }
+        if flow.process != 0 {
+            object.serialize_entry("export_process", &flow.process)?;
         }
         if flow.counts != Counts::Delta {
             object.serialize_entry("counts", &flow.counts)?;

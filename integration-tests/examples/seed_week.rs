@@ -42,7 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut state = State::new();
     for hour in (end.0 - 168..end.0).map(Hour) {
         for partition in 0..PARTITIONS {
-            let point = Point { exporter: Address::v4(partition + 1), side: Side::Ingress };
+            let point = Point { exporter: Address::v4(partition + 1), process: 0, side: Side::Ingress };
             let mut shards =
                 vec![PointSums { close: hour, hour, point, devices: Vec::new(), sample: Vec::new() }; SHARDS];
             for (rank, device) in
@@ -72,6 +72,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                     DeviceSums {
                         points: vec![sums],
                         hours: [(hour, hour)].into(),
+                        outages: Vec::new(),
                         updates: vec![update.clone()],
                     },
                 );

@@ -9,25 +9,22 @@
 //! partition's watermark alone. That is why neither batching nor the order of partitions can change a result.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use flowseer_decoding::datagram::{Abandoned, Datagram, Decoded, Decoder};
 use flowseer_decoding::message::Format;
 use flowseer_decoding::{Fault, Flow};
 use flowseer_schemas::raw::Heartbeat;
-use flowseer_schemas::{Address, Device, Hour, Millis, SHARDS, Second};
-use flowseer_state::sums::{
-    Coverage, DeviceBytes, DeviceSums, Point, PointSums, RateCounts, Side, StreamCounts, WatermarkUpdate,
-};
+use flowseer_schemas::{Address, Millis, Second};
+use flowseer_state::sums::{DeviceSums, Outage, RateCounts, StreamCounts, WatermarkUpdate};
 use flowseer_state::{Changes, State};
 
 use crate::Result;
 use crate::exporters::Sightings;
-use crate::normalise::{Arrival, Normaliser, RunningTotals};
+use crate::normalise::{Arrival, FlowMemory, Normaliser};
 use crate::pre_aggregate::{DeviceSummer, StreamCounter, Sums};
 use crate::settings::{FlowSettings, Settings};
-use crate::tally::Tally;
-use crate::watermark::Watermark;
+use crate::tally::{Counter, Tally};
+use crate::watermark::{Outages, Watermark};
 
 /// Small enough for the processor's cache, and large enough that the cost of a call into DataFusion hardly counts.
 const BATCH_ROWS: usize = 4_096;
@@ -56,6 +53,7 @@ impl Stages {
 pub struct Aggregated {
     sums: Sums,
     counts: Vec<StreamCounts>,
+    outages: Vec<Outage>,
     pub updates: Vec<WatermarkUpdate>,
     pub tally: Tally,
     pub exporters: Sightings,
@@ -65,14 +63,19 @@ pub struct Aggregated {
 
 impl Aggregated {
     pub fn has_sums(&self) -> bool {
-        !self.sums.hours.is_empty() || !self.counts.is_empty()
+        !self.sums.hours.is_empty() || !self.counts.is_empty() || !self.outages.is_empty()
     }
 
     /// What each shard of the device stage gets, in order of shard.
     pub fn device_sums(&mut self) -> Vec<DeviceSums> {
         let Sums { by_shard, hours } = std::mem::take(&mut self.sums);
         by_shard
-            .map(|points| DeviceSums { points, hours: hours.clone(), updates: self.updates.clone() })
+            .map(|points| DeviceSums {
+                points,
+                hours: hours.clone(),
+                outages: self.outages.clone(),
+                updates: self.updates.clone(),
+            })
             .into()
     }
 
@@ -86,29 +89,6 @@ impl Aggregated {
     }
 }
 
-/// What each shard of the device stage gets for one hour of a table of volumes. That hour counts as observed.
-pub fn table_hour(hour: Hour, volumes: Vec<(Arc<str>, u64)>) -> Vec<DeviceSums> {
-    let point = Point { exporter: Address::default(), side: Side::Undirected };
-    let mut points =
-        vec![PointSums { close: hour, hour, point, devices: Vec::new(), sample: Vec::new() }; SHARDS];
-    for (name, bytes) in volumes {
-        let device = Device::Named(name);
-        points[device.shard()]
-            .devices
-            .push((device, DeviceBytes { bytes: [bytes, 0], lowest_hash: [u32::MAX; 2] }));
-    }
-    let end = (hour + 1).first_second();
-    let coverage = Coverage { heartbeats: vec![(hour.first_second(), end)], ..Coverage::default() };
-    let update =
-        WatermarkUpdate { partitions: 1, watermark: Some(end), coverage, ..WatermarkUpdate::default() };
-    let of_shard = |point| DeviceSums {
-        points: vec![point],
-        hours: [(hour, hour)].into(),
-        updates: vec![update.clone()],
-    };
-    points.into_iter().map(of_shard).collect()
-}
-
 #[derive(Default)]
 struct Partition {
     decoder: Decoder,
@@ -118,14 +98,14 @@ struct Partition {
 /// What another partition had stored, for exporters that move from there.
 pub struct OtherPartition {
     decoder: Decoder,
-    totals: RunningTotals,
+    memory: FlowMemory,
 }
 
 impl OtherPartition {
     pub fn restore(state: &State, partition: u32) -> Result<Self> {
         Ok(Self {
             decoder: Decoder::restore(state, &format!("{partition}/"))?,
-            totals: RunningTotals::restore(state, &format!("{partition}/totals/"))?,
+            memory: FlowMemory::restore(state, partition)?,
         })
     }
 }
@@ -133,7 +113,7 @@ impl OtherPartition {
 pub struct Aggregator {
     settings: FlowSettings,
     partitions: BTreeMap<u32, Partition>,
-    totals: BTreeMap<u32, RunningTotals>,
+    memory: BTreeMap<u32, FlowMemory>,
     /// The batch that is being filled, from all partitions, and where each of its runs came in.
     decoded: Decoded,
     arrivals: Vec<Arrival>,
@@ -148,11 +128,11 @@ impl Aggregator {
         Ok(Self {
             settings: settings.flows.clone(),
             partitions: BTreeMap::new(),
-            totals: BTreeMap::new(),
+            memory: BTreeMap::new(),
             decoded: Decoded::default(),
             arrivals: Vec::new(),
             normaliser: Normaliser::new(settings),
-            summer: stages.devices.then(|| DeviceSummer::new(&settings.devices)).transpose()?,
+            summer: stages.devices.then(|| DeviceSummer::new(settings)).transpose()?,
             counter: stages.rates.then(|| StreamCounter::new(&settings.rates)).transpose()?,
             output: Aggregated::default(),
         })
@@ -171,6 +151,11 @@ impl Aggregator {
                 let second = watermark.datagram(datagram.received, disorder(Format::Raw), timeout);
                 self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
                 self.output.note_findings(&mut self.decoded, decoder);
+                Outages(&mut watermark.state.missing).hear(
+                    datagram.exporter,
+                    datagram.received.second(),
+                    &mut self.output.outages,
+                );
             }
             Message::Flows(flows, format) => {
                 for flows in flows.chunk_by(|a, b| a.received.second() == b.received.second()) {
@@ -183,9 +168,13 @@ impl Aggregator {
                 if let Err(fault) = watermark.heartbeat(heartbeat, disorder(Format::Raw), timeout) {
                     return Ok(Err(fault));
                 }
+                for death in watermark.deaths.drain(..) {
+                    Outages(&mut watermark.state.missing).collector_died(death, decoder.last_heard());
+                }
             }
         }
         if let Some(now) = watermark.time_to_sweep() {
+            Outages(&mut watermark.state.missing).tell(now, &mut self.output.outages);
             self.sweep(partition, now)?;
         }
         if self.decoded.flows.len() >= BATCH_ROWS {
@@ -202,7 +191,7 @@ impl Aggregator {
         let flows = self.normaliser.normalise(
             &mut self.decoded.flows,
             &self.arrivals,
-            &mut self.totals,
+            &mut self.memory,
             tally,
             exporters,
         );
@@ -218,7 +207,7 @@ impl Aggregator {
         if !self.decoded.flows.counts.is_empty() {
             self.run_batch()?;
         }
-        self.totals.entry(partition).or_default().sweep(now);
+        self.memory.entry(partition).or_default().running_totals.sweep(now);
         let decoder = &mut self.partitions.entry(partition).or_default().decoder;
         decoder.sweep(now.start(), &mut self.decoded);
         self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second: now });
@@ -274,14 +263,16 @@ impl Aggregator {
     /// The exporters that a partition keeps templates or running totals of, and when it heard them.
     pub fn last_heard(&self, partition: u32) -> impl Iterator<Item = (Address, Millis)> {
         let domains = self.partitions.get(&partition).into_iter().flat_map(|own| own.decoder.last_heard());
-        domains.chain(self.totals.get(&partition).into_iter().flat_map(RunningTotals::last_heard))
+        domains.chain(
+            self.memory.get(&partition).into_iter().flat_map(|memory| memory.running_totals.last_heard()),
+        )
     }
 
     /// Takes over what another partition knows of an exporter that has moved to this one.
     pub fn inherit(&mut self, partition: u32, exporter: Address, other: &mut OtherPartition) -> Result<()> {
         self.run_batch()?;
         self.partitions.entry(partition).or_default().decoder.inherit(&mut other.decoder, exporter);
-        self.totals.entry(partition).or_default().inherit(&other.totals, exporter);
+        self.memory.entry(partition).or_default().inherit(&other.memory, exporter);
         Ok(())
     }
 
@@ -291,17 +282,15 @@ impl Aggregator {
             changes.put(format!("{partition}/watermark"), &watermark.state)?;
             decoder.save(&format!("{partition}/"), changes)?;
         }
-        self.totals
-            .iter_mut()
-            .try_for_each(|(partition, totals)| totals.save(&format!("{partition}/totals/"), changes))
+        self.memory.iter_mut().try_for_each(|(partition, memory)| memory.save(*partition, changes))
     }
 
     /// Takes up a partition where the state has it.
     pub fn restore(&mut self, state: &State, partition: u32) -> Result<()> {
-        let OtherPartition { decoder, totals } = OtherPartition::restore(state, partition)?;
+        let OtherPartition { decoder, memory } = OtherPartition::restore(state, partition)?;
         let watermark = Watermark::restore(flowseer_state::get(state, &format!("{partition}/watermark"))?);
         self.partitions.insert(partition, Partition { decoder, watermark });
-        self.totals.insert(partition, totals);
+        self.memory.insert(partition, memory);
         Ok(())
     }
 }
@@ -310,6 +299,7 @@ impl Aggregated {
     /// Notes what the decoder has found out about exporters.
     #[inline]
     fn note_findings(&mut self, decoded: &mut Decoded, decoder: &Decoder) {
+        self.tally.add(Counter::RepeatedDatagrams, std::mem::take(&mut decoded.repeated));
         for (exporter, gap) in decoded.sequence_gaps.drain(..) {
             self.exporters.of(exporter).into_iter().for_each(|seen| seen.add_gap(gap));
         }

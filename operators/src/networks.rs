@@ -1,17 +1,20 @@
 //! Which addresses belong to a device.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use flowseer_schemas::{Address, Device};
 use ipnet::IpNet;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::names::{Names, parse_network};
+
 /// Reads a list in which a plain address stands for the network of that one address.
 pub fn addresses_or_networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
     let parse = |text: String| {
-        let network = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-        network.ok_or_else(|| D::Error::custom(format!("{text:?} is neither an address nor a network")))
+        parse_network(&text)
+            .ok_or_else(|| D::Error::custom(format!("{text:?} is neither an address nor a network")))
     };
     Vec::deserialize(deserializer)?.into_iter().map(parse).collect()
 }
@@ -67,16 +70,19 @@ pub(crate) struct DeviceMap {
     blocks: Vec<Option<bool>>,
     ipv4_prefix: u8,
     ipv6_prefix: u8,
+    pub names: Arc<Names>,
 }
 
 impl DeviceMap {
-    pub fn new(networks: &[IpNet], ipv4_prefix: u8, ipv6_prefix: u8) -> Self {
-        let networks = Networks::new(networks);
+    pub fn new(networks: &[IpNet], ipv4_prefix: u8, ipv6_prefix: u8, names: Arc<Names>) -> Self {
+        // Whatever has a name is a device.
+        let networks = Networks::new(&Vec::from_iter(networks.iter().copied().chain(names.prefixes())));
         Self {
             blocks: (0..1 << 16).map(|block| networks.holds_block(block)).collect(),
             networks,
             ipv4_prefix,
             ipv6_prefix,
+            names,
         }
     }
 
@@ -93,6 +99,15 @@ impl DeviceMap {
             Address::v4(address.bits() as u32 & u32::MAX << (32 - self.ipv4_prefix))
         } else {
             Address::from_bits(address.bits() & u128::MAX << (128 - self.ipv6_prefix))
+        }
+    }
+
+    /// The device that an address belongs to, as an exporter of this site sees it.
+    pub fn resolve(&self, address: Address, site: Option<&str>) -> Device {
+        match (self.names.of(address, site), site) {
+            (Some(name), _) => Device::Named(name.clone()),
+            (None, Some(site)) => Device::Named(format!("{}@{site}", self.device(self.key(address))).into()),
+            (None, None) => self.device(self.key(address)),
         }
     }
 

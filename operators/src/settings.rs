@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use flowseer_decoding::Direction;
@@ -11,6 +13,7 @@ use flowseer_schemas::contract::{Definitions, MAX_STEPS};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::names::Names;
 use crate::networks::{DeviceMap, addresses_or_networks};
 use crate::{Error, Result};
 
@@ -86,6 +89,10 @@ pub struct DeviceSettings {
     pub networks: Vec<IpNet>,
     pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
+    pub names: Option<PathBuf>,
+    /// What that file holds. The caller reads it.
+    #[serde(skip)]
+    pub name_table: Arc<Names>,
     pub only_senders: bool,
     pub max_tracked: usize,
     #[serde(with = "humantime_serde")]
@@ -101,6 +108,8 @@ impl Default for DeviceSettings {
             networks: private.iter().flat_map(|network| network.parse()).collect(),
             ipv4_prefix: 32,
             ipv6_prefix: 128,
+            names: None,
+            name_table: Arc::default(),
             only_senders: false,
             max_tracked: 2_000_000,
             grace: Duration::from_secs(2 * MINUTE),
@@ -112,7 +121,7 @@ impl Default for DeviceSettings {
 
 impl DeviceSettings {
     pub(crate) fn map(&self) -> DeviceMap {
-        DeviceMap::new(&self.networks, self.ipv4_prefix, self.ipv6_prefix)
+        DeviceMap::new(&self.networks, self.ipv4_prefix, self.ipv6_prefix, self.name_table.clone())
     }
 }
 
@@ -188,6 +197,7 @@ pub struct ExporterSettings {
     pub in_interfaces: Option<Vec<u32>>,
     pub out_interfaces: Option<Vec<u32>>,
     pub layer: Option<String>,
+    pub site: Option<Arc<str>>,
 }
 
 impl ExporterSettings {
@@ -198,8 +208,21 @@ impl ExporterSettings {
                 "each entry has to name an address or a network",
             ));
         }
-        within("exporters.default_sampling_rate", self.default_sampling_rate.unwrap_or(1), 1..=u32::MAX, "")?;
-        within("exporters.sampling_rate", self.sampling_rate.unwrap_or(1), 1..=u32::MAX, "")
+        if self.site.as_ref().is_some_and(|site| {
+            site.trim().is_empty() || site.len() > 64 || site.contains(|c: char| c == '@' || c.is_control())
+        }) {
+            return Err(Error::setting(
+                "exporters.site",
+                "it must be a name of at most 64 bytes, without '@'",
+            ));
+        }
+        within(
+            "exporters.default_sampling_rate",
+            self.default_sampling_rate.unwrap_or(1),
+            1..=crate::normalise::MAX_RATE,
+            "",
+        )?;
+        within("exporters.sampling_rate", self.sampling_rate.unwrap_or(1), 1..=crate::normalise::MAX_RATE, "")
     }
 }
 

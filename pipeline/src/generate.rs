@@ -83,7 +83,12 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
 }
 
 fn datagram(export: &Export) -> Datagram<'_> {
-    Datagram { exporter: export.exporter.into(), received: export.received, payload: &export.payload }
+    Datagram {
+        exporter: export.exporter.into(),
+        received: export.received,
+        payload: &export.payload,
+        delivery: Default::default(),
+    }
 }
 
 fn to_capture(

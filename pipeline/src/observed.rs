@@ -2,12 +2,14 @@
 
 use flowseer_operators::exporters::Sightings;
 use flowseer_operators::tally::{Counter, Tally};
+use flowseer_schemas::messages::Overlap;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::{info, warn};
 
 /// A log or a terminal gets the exporters with problems first, and this many in all.
 const MAX_EXPORTERS_SHOWN: usize = 50;
+const MAX_OVERLAPS: usize = 200;
 
 /// Something that was late, discarded or matched no device.
 #[derive(Serialize, JsonSchema)]
@@ -48,12 +50,55 @@ pub struct Observed {
     #[serde(rename = "counters")]
     pub tally: Tally,
     pub exporters: Sightings,
+    pub overlaps: Overlaps,
+}
+
+/// The totals of each pair of observation points, with the most bytes first.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Overlaps(pub Vec<Overlap>);
+
+impl Overlaps {
+    pub fn add(&mut self, later: &[Overlap]) {
+        for more in later {
+            match self.0.iter_mut().find(|known| (&known.point, &known.with) == (&more.point, &more.with)) {
+                Some(known) => {
+                    known.bytes = known.bytes.saturating_add(more.bytes);
+                    known.duplicate_bytes = known.duplicate_bytes.saturating_add(more.duplicate_bytes);
+                    known.suspected = more.suspected;
+                }
+                None => self.0.push(more.clone()),
+            }
+        }
+        self.0.sort_by_key(|overlap| std::cmp::Reverse((overlap.suspected, overlap.duplicate_bytes)));
+        self.0.truncate(MAX_OVERLAPS);
+    }
+
+    fn lines(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter(|overlap| !overlap.suspected).take(MAX_EXPORTERS_SHOWN).map(
+            |Overlap { point, with, bytes, duplicate_bytes, .. }| {
+                let percent = 100.0 * *duplicate_bytes as f64 / *bytes as f64;
+                format!(
+                    "{point} and {with} overlap by {percent:.0}%: {duplicate_bytes} bytes are counted once"
+                )
+            },
+        )
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter(|overlap| overlap.suspected).take(MAX_EXPORTERS_SHOWN).map(|Overlap { point, with, .. }| {
+            format!(
+                "{point} and {with} report the same bytes for most devices, and no flow in common, so they are added up. If a \
+                 proxy or NAT lies between them, give each its own `exporters.layer`"
+            )
+        })
+    }
 }
 
 impl Observed {
     pub fn merge(&mut self, later: &Self) {
         self.tally.merge(&later.tally);
         self.exporters.merge(&later.exporters);
+        self.overlaps.add(&later.overlaps.0);
     }
 
     pub fn exporter_lines(&self) -> Vec<String> {
@@ -74,6 +119,7 @@ impl Observed {
                 .checked_sub(MAX_EXPORTERS_SHOWN + 1)
                 .map(|more| format!("and {} more exporters", more + 1)),
         );
+        lines.extend(self.overlaps.lines());
         lines
     }
 
@@ -90,6 +136,7 @@ impl Observed {
             .unmatched_warnings()
             .into_iter()
             .chain(self.exporter_warnings())
+            .chain(self.overlaps.warnings())
             .for_each(|warning| warn!("{warning}"));
         let too_old = self.tally.get(Counter::TooOldBytes);
         if too_old > self.tally.get(Counter::ReportedBytes) / 20 {

@@ -118,11 +118,13 @@ function showStatus({ now, connection, problem, devices, rates, threshold, recor
 }
 
 /** @param {object} status */
-function showQuality({ quality, gaps, records, connection }) {
+function showQuality({ quality, overlaps, gaps, records, connection }) {
   const raised = quality.filter(({ amount }) => amount > 0);
-  redraw(byId("quality"), [raised, records > 0], () => [
+  redraw(byId("quality"), [raised, overlaps, records > 0], () => [
     el("h3", "Late, discarded and unmatched"),
     raised.length ? qualityTable(raised) : remark(records ? "Nothing." : "No records have been counted yet."),
+    overlaps.length > 0 && el("h3", "Seen more than once in the last hour"),
+    overlaps.length > 0 && overlapTable(overlaps),
   ]);
   redraw(byId("gaps"), [gaps, connection], () => [
     el("h3", "Latest gaps"),

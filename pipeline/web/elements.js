@@ -135,11 +135,22 @@ function qualityTable(counters) {
   ]);
 }
 
-/** @param {{start: string, end: string, stream: string|null}[]} gaps */
+/** @param {{start: string, end: string, stream: string|null, exporters?: string[]}[]} gaps */
 function gapTable(gaps) {
   return table("Gaps", gaps, [
-    ["In", (gap) => gap.stream ?? el("em", "hourly volumes"), "text"],
+    ["In", (gap) => gap.stream ?? el("em", gap.exporters ? `volumes of ${gap.exporters.join(", ")}` : "hourly volumes"), "text"],
     ["From (UTC)", (gap) => dateSecond(gap.start), "left"],
     ["Length", lasted],
+  ]);
+}
+
+/** @param {{point: string, with: string, bytes: number, duplicate_bytes: number, suspected: boolean}[]} overlaps */
+function overlapTable(overlaps) {
+  const share = (row) => `${whole((100 * row.duplicate_bytes) / row.bytes)}%`;
+  return table("Overlapping observation points", overlaps, [
+    ["Point", (row) => row.point, "text"],
+    ["With", (row) => row.with, "text"],
+    ["Overlap", (row) => (row.suspected ? "suspected, and added up" : share(row))],
+    ["Counted once", (row) => bytes(row.duplicate_bytes)],
   ]);
 }

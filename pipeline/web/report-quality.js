@@ -53,11 +53,12 @@ function exportersCard(exporters) {
 }
 
 /** @param {object} scores @returns {Child[]} */
-function qualitySection({ gaps, quality, counters, exporters }) {
+function qualitySection({ gaps, quality, counters, exporters, overlaps }) {
   const read = `${plural(counters.records, "flow record")} reported ${bytes(counters.reported_bytes)}.`;
   return [
     counters.records > 0 && el("p.muted", read),
     el("div.columns", countersCard(quality), gapsCard(gaps)),
     exportersCard(exporters),
+    overlaps.length > 0 && el("div.card.stack", el("h3", "Seen more than once"), overlapTable(overlaps)),
   ];
 }

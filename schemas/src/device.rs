@@ -17,7 +17,7 @@ pub const SHARDS: usize = 16;
 pub enum Device {
     /// One address, or a group of them.
     Prefix(IpNet),
-    /// A volumes table may call its devices anything.
+    /// From the names file or a volumes table, or an address with its site.
     Named(Arc<str>),
 }
 

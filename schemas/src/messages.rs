@@ -36,6 +36,23 @@ pub struct Threshold {
     /// The share of the hour that flow input covers; below 1 the hour is partial.
     #[schemars(range(min = 0, max = 1))]
     pub observed: f32,
+    /// The observation points that saw the same traffic in this hour, with the most bytes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overlaps: Vec<Overlap>,
+}
+
+/// Two observation points, each named by its exporter, and then by its process and side where that is needed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Overlap {
+    pub point: String,
+    pub with: String,
+    /// Of each device that both have seen, what the one with less reported.
+    pub bytes: u64,
+    /// The part of that which was counted elsewhere, and so left out.
+    pub duplicate_bytes: u64,
+    /// No flow matches, but nearly every device has the same bytes at both. The two are added up, which is wrong if
+    /// a proxy or unreported NAT lies between them.
+    pub suspected: bool,
 }
 
 /// A device's next hours. A later message for the device replaces it, and one with no value withdraws it.
@@ -131,6 +148,9 @@ pub struct Gap {
     pub end: Second,
     /// The stream whose rates are missing; none for a gap in the hourly volumes.
     pub stream: Option<Arc<str>>,
+    /// If there are any, only these exporters were missing, since their collector had died.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exporters: Vec<String>,
 }
 
 /// What a role has counted in all its committed transactions. The totals are the sum of the latest message of every

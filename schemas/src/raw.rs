@@ -8,6 +8,11 @@ use crate::Millis;
 
 /// Holds the receive time, as Unix milliseconds in decimal digits.
 pub const RECEIVED_HEADER: &str = "received";
+/// Holds the datagram's UDP source port in decimal digits, if that is known.
+pub const PORT_HEADER: &str = "port";
+/// With these two, the relay passes on Akvorado's settings of the same names. Each holds a number.
+pub const USE_SOURCE_ADDRESS_HEADER: &str = "use_source_address";
+pub const DECAPSULATION_HEADER: &str = "decapsulation_protocol";
 /// Marks a message whose value is a [`Heartbeat`] in JSON, and holds that format's version.
 pub const HEARTBEAT_HEADER: &str = "heartbeat";
 /// Marks a message whose value is flows of one exporter, as `flowseer decode` prints them. It holds the version.

@@ -91,7 +91,12 @@ impl Table {
                 of("expected", Float64),
                 of("seen", Float64),
             ],
-            Self::Gaps => vec![time("start"), time("end"), Field::new("stream", Utf8, true)],
+            Self::Gaps => vec![
+                time("start"),
+                time("end"),
+                Field::new("stream", Utf8, true),
+                Field::new("exporters", Utf8, true),
+            ],
         };
         let metadata = HashMap::from([(VERSION_KEY.to_owned(), VERSION.to_string())]);
         Arc::new(Schema::new_with_metadata(fields, metadata))

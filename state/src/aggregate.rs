@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowseer_schemas::{Millis, Second};
+use flowseer_schemas::{Address, Millis, Second};
 use serde::{Deserialize, Serialize};
 
 use crate::entries::versions;
 
-versions!(PartitionWatermark => 2, RunningTotal => 1, Partitioning => 2, RelayPosition => 1);
+versions!(PartitionWatermark => 2, RunningTotal => 1, LongFlow => 2, Partitioning => 2, RelayPosition => 1);
 
 /// A collector whose heartbeats are still heard.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -34,6 +34,23 @@ pub struct PartitionWatermark {
     pub swept_minute: Option<i64>,
     /// Messages before the next one were deleted unread.
     pub lost: bool,
+    /// The exporters that have not been heard since a collector died.
+    pub missing: BTreeMap<Address, Missing>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Missing {
+    pub since: Second,
+    /// The device stage has been told of the time before this.
+    pub told_until: Second,
+}
+
+/// The latest record of a long flow, in case the next one states the same start.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LongFlow {
+    pub start: Millis,
+    pub end: Millis,
+    pub expires: Second,
 }
 
 /// What has been counted of a flow whose records state running totals. Each pair is forward and reverse, and the

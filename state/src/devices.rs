@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowseer_schemas::{Device, Hour};
+use flowseer_schemas::{Address, Device, Hour, Second};
 use serde::{Deserialize, Serialize};
 
 use crate::entries::versions;
@@ -10,7 +10,7 @@ use crate::sums::{DeviceBytes, Point, SampledFlow, Watermarks};
 
 versions!(
     WindowPosition => 2, OpenHour => 2, HistoryPosition => 2, CloseLog => 2, Reports => 2, Samples => 2,
-    Contribution => 2,
+    Contribution => 2, CutOff => 2,
 );
 
 /// The names of a shard's entries.
@@ -27,6 +27,10 @@ pub mod keys {
 
     pub fn history(shard: usize) -> String {
         format!("{shard}/position")
+    }
+
+    pub fn cut_off(shard: usize) -> String {
+        format!("{shard}/cut-off")
     }
 
     pub fn close_log(shard: usize, close: Hour) -> String {
@@ -94,7 +98,21 @@ pub struct OpenHour {
     pub hours: Vec<(Reports, Samples)>,
     pub too_old_bytes: u64,
     pub over_limit_bytes: u64,
+    pub outages: BTreeMap<Address, Absence>,
 }
+
+/// An exporter's outages within one hour.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Absence {
+    pub start: Second,
+    pub end: Second,
+    /// Of those between the two.
+    pub seconds: i64,
+}
+
+/// For each exporter whose collector is dead, the devices whose traffic no other exporter shows.
+#[derive(Default, Serialize, Deserialize)]
+pub struct CutOff(pub BTreeMap<Address, Vec<Device>>);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HistoryPosition {
@@ -109,6 +127,8 @@ pub enum Bytes {
     /// Sent and received.
     Directed([u64; 2]),
     Undirected(u64),
+    /// Received by an address that has shown no sign of being a device.
+    Probes(u64),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -125,6 +145,8 @@ pub struct CloseLog {
     pub thresholds: Vec<Threshold>,
     /// For each hour, in order of device.
     pub additions: BTreeMap<Hour, Vec<(Device, Bytes)>>,
+    /// The devices whose exporters were cut off in the closed hour, in order, with the share of it that was observed.
+    pub unobserved: Vec<(Device, f32)>,
 }
 
 /// Which of a device's traffic two points are compared on.
@@ -156,6 +178,18 @@ pub struct Matches {
 
 pub type MatchTable = BTreeMap<(Hour, Channel, Point, Point), Matches>;
 
+/// What has come of the devices that two points have both seen, for people to read.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct PairTotal {
+    pub bytes: u64,
+    pub duplicate_bytes: u64,
+    /// Of points that share no flow: the devices that both have seen, and those with nearly the same bytes at both.
+    pub devices: u64,
+    pub alike_devices: u64,
+}
+
+pub type PairTotals = BTreeMap<(Point, Point), PairTotal>;
+
 /// A shard's part in the first round of a close.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Summary {
@@ -184,7 +218,7 @@ pub enum Round {
     FirstHour(Hour),
     Summary(Summary),
     Overlap(MatchTable),
-    Bands(Vec<Bands>),
+    Bands(Vec<Bands>, PairTotals),
     /// The volumes in the band that holds the rank.
     Volumes(Vec<Vec<u64>>),
 }

@@ -9,13 +9,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::{Collector, PartitionWatermark, Partitioning, RunningTotal};
-use crate::decoder::{Announcements, DomainId, DomainState, HeldKey, HeldSet};
+use crate::decoder::{Announcements, DomainId, DomainState, Findings, HeldKey, HeldSet, Protocol, Sequence};
 use crate::devices::{
     Bytes, CloseLog, HistoryPosition, OpenHour, Reports, Samples, Threshold, WindowPosition, keys,
 };
-use crate::sums::{
-    DeviceBytes, DeviceSums, Point, PointSums, Side, Stamp, Stamped, WatermarkUpdate, Watermarks,
-};
+use crate::sums::{DeviceBytes, DeviceSums, Point, PointSums, Stamp, Stamped, WatermarkUpdate, Watermarks};
 use crate::{Changes, Journal, Result, State, Stored, all, decode};
 
 /// Reads any type as version 1 wrote it.
@@ -52,17 +50,28 @@ struct Progress {
 }
 
 /// Version 1 had an entry for each key of a map.
-fn into_journal<K, S>(old: &State, from: &str, to: &str, changes: &mut Changes) -> Result<()>
+fn into_journal<Old, K, S>(
+    old: &State,
+    [from, to]: [String; 2],
+    changes: &mut Changes,
+    upgrade: impl Fn(Old) -> (K, S),
+) -> Result<()>
 where
+    Old: Serialize + DeserializeOwned,
     K: Ord + Copy + Serialize + DeserializeOwned,
     S: Stored + Clone,
 {
     let mut journal = Journal::default();
-    for entry in entries::<(K, S)>(old, from) {
-        let (key, value) = entry?;
+    for entry in entries(old, &from) {
+        let (key, value) = upgrade(entry?);
         journal.insert(key, value);
     }
-    journal.save(to, changes, S::clone)
+    journal.save(&to, changes, S::clone)
+}
+
+/// Version 1 knew one export process for each address.
+fn domain((exporter, protocol, number): (Address, Protocol, u32)) -> DomainId {
+    DomainId { exporter, protocol, number, process: 0 }
 }
 
 /// The state of one of `aggregate`'s input partitions.
@@ -87,10 +96,26 @@ pub fn aggregate(old: &State, partition: u32, changes: &mut Changes) -> Result<(
     if let Some(Some((first, last))) = entry(old, &key("layout"))? {
         changes.put(key("partitioning"), &Partitioning { first, last, moves_until: None })?;
     }
-    into_journal::<DomainId, DomainState>(old, &key("pulse/"), &key("domains/"), changes)?;
-    into_journal::<DomainId, Announcements>(old, &key("domain/"), &key("announcements/"), changes)?;
-    into_journal::<HeldKey, HeldSet>(old, &key("held/"), &key("held/"), changes)?;
-    into_journal::<(Address, u64), RunningTotal>(old, &key("total/"), &key("totals/"), changes)
+    into_journal(old, ["pulse/", "domains/"].map(key), changes, |(id, last_heard, last, expected, owed)| {
+        let sequence = Sequence { last, expected, owed, is_erratic: false };
+        (domain(id), DomainState { last_heard, sequence, ports: Vec::new() })
+    })?;
+    into_journal(
+        old,
+        ["domain/", "announcements/"].map(key),
+        changes,
+        |(id, templates, sampling_rates, boot, templates_came)| {
+            let findings = Findings { has_flows: true, is_exporting: true, ..Findings::default() };
+            (domain(id), Announcements { templates, sampling_rates, boot, templates_came, findings })
+        },
+    )?;
+    into_journal(old, ["held/", "held/"].map(key), changes, |(id, template, serial, received, payload)| {
+        (
+            HeldKey { domain: domain(id), template, serial },
+            HeldSet { received, payload, unscaled: Vec::new() },
+        )
+    })?;
+    into_journal(old, ["total/", "totals/"].map(key), changes, |entry: ((Address, u64), RunningTotal)| entry)
 }
 
 /// What one exporter had reported of one device, both directions together.
@@ -136,7 +161,7 @@ impl ExporterReports {
             };
             for &(exporter, share) in shares {
                 let place = *places.entry(exporter).or_insert_with(|| {
-                    reports.points.push(Point { exporter, side: Side::Undirected });
+                    reports.points.push(Point::undirected(exporter));
                     reports.points.len() as u32 - 1
                 });
                 reports.rows.push((device.clone(), place, share.into()));
@@ -222,6 +247,7 @@ pub fn devices(old: &State, shards: &[usize], changes: &mut Changes) -> Result<(
                 hours: open.reports.iter().map(of_hour).collect(),
                 too_old_bytes: if_first(open.too_old_bytes),
                 over_limit_bytes: if_first(open.over_limit_bytes),
+                outages: BTreeMap::new(),
             };
             changes.put(keys::open(shard, close), &own)?;
         }
@@ -240,7 +266,7 @@ pub fn device_sums(message: &[u8], shards: &[usize]) -> Result<Stamped<Vec<Devic
             PointSums {
                 close: *close,
                 hour: *hour,
-                point: Point { exporter: *exporter, side: Side::Undirected },
+                point: Point::undirected(*exporter),
                 devices: own.map(|(device, share)| (device.clone(), (*share).into())).collect(),
                 sample: Vec::new(),
             }
@@ -249,6 +275,7 @@ pub fn device_sums(message: &[u8], shards: &[usize]) -> Result<Stamped<Vec<Devic
             points: rows.iter().map(point).collect(),
             hours: rows.iter().map(|&(close, hour, ..)| (close, hour)).collect(),
             updates: vec![update.clone()],
+            outages: Vec::new(),
         }
     };
     Ok(Stamped(stamp, shards.iter().map(of_shard).collect()))

@@ -88,18 +88,37 @@ pub enum Side {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Point {
     pub exporter: Address,
+    /// The export process behind that address.
+    pub process: u64,
     pub side: Side,
+}
+
+impl Point {
+    pub fn undirected(exporter: Address) -> Self {
+        Self { exporter, process: 0, side: Side::Undirected }
+    }
+}
+
+/// A time in which an exporter was not heard, since its collector had died.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outage {
+    pub exporter: Address,
+    pub start: Second,
+    pub end: Second,
 }
 
 /// Indexes into the pairs of [`DeviceBytes`].
 pub const SENT: usize = 0;
 pub const RECEIVED: usize = 1;
 
+/// For a direction with no flows, or with nothing but received probes.
+pub const NO_HASH: u32 = u32::MAX;
+
 /// What one point has seen of one device, sent and received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceBytes {
     pub bytes: [u64; 2],
-    /// The upper half of the lowest hash of its flows, or the largest number if it has none.
+    /// The upper half of the lowest hash of its flows, or [`NO_HASH`].
     pub lowest_hash: [u32; 2],
 }
 
@@ -138,5 +157,6 @@ pub struct DeviceSums {
     pub points: Vec<PointSums>,
     /// The closes that records were for, each with the hour that they fell in.
     pub hours: BTreeSet<(Hour, Hour)>,
+    pub outages: Vec<Outage>,
     pub updates: Vec<WatermarkUpdate>,
 }

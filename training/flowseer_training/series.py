@@ -74,7 +74,15 @@ class HourlySeries:
                 as_it_stood.append(matrix(revisions[age == closes], "bytes", as_it_stood[-1]))
         definitions = json.loads((folder / "scores.json").read_text())["definitions"]
         volumes, elephant = matrix(rows, "bytes"), matrix(rows, "elephant") > 0
-        return cls(first, definitions, volumes, elephant, thresholds, by_hour("observed"), as_it_stood)
+        observed = by_hour("observed")
+        # The folder does not say whose devices a dead collector hid, so such an hour counts as partial for all.
+        gaps = pd.read_parquet(folder / "gaps.parquet") if (folder / "gaps.parquet").exists() else pd.DataFrame()
+        if "exporters" in gaps:
+            outages = gaps[gaps["exporters"].notna()]
+            for hour, length in zip(index(outages["start"]), outages["end"] - outages["start"], strict=True):
+                if 0 <= hour < len(observed):
+                    observed[hour] = min(observed[hour], 1 - length / HOUR)
+        return cls(first, definitions, volumes, elephant, thresholds, observed, as_it_stood)
 
     def origin(self, time: str) -> int:
         return int((pd.Timestamp(time) - self.first) // HOUR)

@@ -2,6 +2,7 @@
 
 mod container;
 mod fragments;
+mod ipfix_file;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use pcap_file::DataLink;
 pub use self::container::is_capture;
 use self::container::{Container, Frame};
 use self::fragments::Fragments;
+pub use self::ipfix_file::{IpfixFile, is_ipfix_file};
 use crate::Address;
 use crate::packet::IpPacket;
 
@@ -22,7 +24,7 @@ const UDP_HEADER: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
-    Udp { sender: Address, received: Millis, payload: Vec<u8> },
+    Udp { sender: Address, port: u16, received: Millis, payload: Vec<u8> },
     NotUdp,
     Unreadable(String),
 }
@@ -128,5 +130,10 @@ fn udp_in(frame: &Frame<'_>, number: u64, fragments: &mut Fragments) -> Result<O
     let header: &[u8; UDP_HEADER] = udp.first_chunk().ok_or(PARTIAL)?;
     let payload = udp.get(UDP_HEADER..u16::from_be_bytes([header[4], header[5]]).into());
     let payload = payload.ok_or("its UDP length does not fit the packet")?.to_vec();
-    Ok(Some(Content::Udp { sender: packet.source, received: frame.time, payload }))
+    Ok(Some(Content::Udp {
+        sender: packet.source,
+        port: u16::from_be_bytes([header[0], header[1]]),
+        received: frame.time,
+        payload,
+    }))
 }

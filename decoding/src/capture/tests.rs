@@ -23,6 +23,7 @@ fn ip(v6: bool) -> Vec<u8> {
 
 fn expected(v6: bool) -> Content {
     Content::Udp {
+        port: 1,
         sender: if v6 { Address::from(V6) } else { Address::v4(0xc000_0201) },
         received: TIME,
         payload: payload(),

@@ -5,7 +5,10 @@
 
 pub mod build;
 mod netflow;
+mod processes;
 mod quota;
+mod repeats;
+mod sampled_frame;
 mod sequence;
 mod sflow;
 #[cfg(test)]
@@ -18,6 +21,8 @@ use flowseer_state::{Changes, Journal, State};
 
 use self::netflow::Templates;
 use self::quota::Quota;
+use self::repeats::Repeats;
+pub use self::sampled_frame::Tunnel;
 pub use self::sequence::SequenceGap;
 use crate::{Address, Fault, FlowColumns};
 
@@ -32,6 +37,29 @@ pub struct Datagram<'a> {
     pub exporter: Address,
     pub received: Millis,
     pub payload: &'a [u8],
+    pub delivery: Delivery,
+}
+
+/// What the collector knows of a datagram beside its sender's address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Delivery {
+    /// The UDP source port, or zero if that is not known.
+    pub port: u16,
+    /// Akvorado's settings of these names: the sender is the exporter even in sFlow, and only packets in this kind of
+    /// tunnel count.
+    pub use_source_address: bool,
+    pub decapsulation: Option<Tunnel>,
+}
+
+impl Delivery {
+    pub fn from_port(port: u16) -> Self {
+        Self { port, ..Self::default() }
+    }
+}
+
+/// The exporter and the process that a domain's flows name.
+fn sender(domain: DomainId) -> (Address, u64) {
+    (domain.exporter, u64::from(domain.process) << 32 | u64::from(domain.number))
 }
 
 /// Where a datagram stands in its domain's sequence.
@@ -42,6 +70,7 @@ struct Numbering {
     sequence: u32,
     /// How far it moves the sequence on; unknown while a template is missing.
     step: Option<u32>,
+    has_held: bool,
 }
 
 /// A data set that was held in vain, as a datagram of its own.
@@ -61,6 +90,8 @@ pub struct Decoded {
     pub sequence_gaps: Vec<(Address, SequenceGap)>,
     /// Exporters for which data sets have been held or let go.
     pub holding_changed: Vec<Address>,
+    /// Datagrams that had been received before, and were passed over.
+    pub repeated: u64,
 }
 
 /// Whether a payload starts as a flow export does.
@@ -100,26 +131,42 @@ pub struct Decoder {
     domains: Journal<DomainId, DomainState>,
     quota: Quota,
     templates: Templates,
+    repeats: Repeats,
 }
 
 impl Default for Decoder {
     fn default() -> Self {
-        Self { domains: Journal::default(), quota: DOMAINS, templates: Templates::default() }
+        Self {
+            domains: Journal::default(),
+            quota: DOMAINS,
+            templates: Templates::default(),
+            repeats: Repeats::default(),
+        }
     }
 }
 
 impl Decoder {
     /// Adds the datagram's flows, after any that were held for a template in it. A faulty one adds none.
     pub fn decode(&mut self, datagram: Datagram<'_>, out: &mut Decoded) -> Result<(), Fault> {
+        let fingerprint = Repeats::fingerprint(datagram);
+        if self.repeats.contains(fingerprint) {
+            out.repeated += 1;
+            return Ok(());
+        }
         let rows_before = out.flows.len();
         let runs_before = out.flows.runs.len();
         let numbering = self.read(datagram, out).inspect_err(|_| out.flows.truncate(rows_before))?;
-        let Numbering { domain, exporter, sequence, step } = numbering;
+        let Numbering { domain, exporter, sequence, step, has_held } = numbering;
+        // Two processes may well announce the same templates in the same words.
+        if out.flows.len() > rows_before || has_held {
+            self.repeats.insert(fingerprint, datagram.received);
+        }
         // Only v5 and sFlow get here with no room. They are counted all the same, without their sequence.
         if self.hear(domain, datagram.received).is_ok()
             && let Some(known) = self.domains.get_mut(&domain)
         {
             known.last_heard = known.last_heard.max(datagram.received);
+            processes::note_port(known, datagram.delivery.port);
             let gap = sequence::follow(&mut known.sequence, domain.protocol, sequence, step);
             out.sequence_gaps.extend(gap.map(|gap| (exporter, gap)));
         }
@@ -133,10 +180,33 @@ impl Decoder {
         Fault::if_over(datagram.payload.len(), MAX_DATAGRAM_BYTES, "bytes in a datagram")?;
         match wire::Cursor::new(datagram.payload, "its header").u16()? {
             0 if is_flow_export(datagram.payload) => sflow::decode(datagram, &mut out.flows),
-            5 => netflow::v5::decode(datagram, &mut out.flows),
+            5 => netflow::v5::decode(datagram, &mut out.flows, |domain, sequence| {
+                processes::identify(&self.domains, domain, datagram.delivery.port, sequence)
+            }),
             9 | 10 => {
-                let message = netflow::Message::parse(datagram)?;
-                self.hear(message.header.domain, datagram.received)?;
+                let mut message = netflow::Message::parse(datagram)?;
+                let header = &mut message.header;
+                header.domain = processes::identify(
+                    &self.domains,
+                    header.domain,
+                    datagram.delivery.port,
+                    header.sequence,
+                );
+                let has_rebooted =
+                    |known| processes::has_rebooted(known, header.sequence, header.uptime, header.received);
+                match self.domains.get(&header.domain).map(has_rebooted) {
+                    Some(true) => self.templates.reboot(header.domain),
+                    Some(false) => {}
+                    None => {
+                        let latest = processes::behind(&self.domains, header.domain)
+                            .max_by_key(|(_, known)| known.last_heard);
+                        // In IPFIX a new process cannot be told from a reboot.
+                        let is_reboot =
+                            header.uptime.is_some() && latest.is_some_and(|(_, known)| has_rebooted(known));
+                        self.hear(header.domain, datagram.received)?;
+                        self.templates.add_process(header.domain, is_reboot);
+                    }
+                }
                 self.templates.read(&message, out)
             }
             other => Err(Fault::UnknownVersion(other)),
@@ -146,7 +216,10 @@ impl Decoder {
     fn hear(&mut self, domain: DomainId, now: Millis) -> Result<(), Fault> {
         if !self.domains.contains_key(&domain) {
             self.quota.take(domain.exporter, 1)?;
-            self.domains.insert(domain, DomainState { last_heard: now, sequence: Sequence::default() });
+            self.domains.insert(
+                domain,
+                DomainState { last_heard: now, sequence: Sequence::default(), ports: Vec::new() },
+            );
         }
         Ok(())
     }
@@ -154,6 +227,7 @@ impl Decoder {
     /// Gives up on data that has waited too long, and forgets silent domains. Call it about once a minute.
     pub fn sweep(&mut self, now: Millis, out: &mut Decoded) {
         self.templates.sweep(now, out);
+        self.repeats.sweep(now);
         let crowded = self.quota.is_half_full() || self.templates.is_half_full();
         let oldest = now - if crowded { CROWDED_MEMORY_MILLIS } else { MEMORY_MILLIS };
         for (domain, _) in self.domains.extract(|_, known| known.last_heard < oldest) {
@@ -169,6 +243,7 @@ impl Decoder {
 
     /// Takes over what another partition's decoder knows of an exporter that has moved here.
     pub fn inherit(&mut self, other: &mut Self, exporter: Address) {
+        self.repeats.inherit(&other.repeats, exporter);
         for (domain, theirs) in other.domains.extract(|domain, _| domain.exporter == exporter) {
             let is_newer = self.domains.get(&domain).is_none_or(|own| own.last_heard < theirs.last_heard);
             if self.hear(domain, theirs.last_heard).is_ok() {
@@ -192,6 +267,7 @@ impl Decoder {
 
     pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> flowseer_state::Result<()> {
         self.domains.save(&format!("{prefix}domains/"), changes, DomainState::clone)?;
+        self.repeats.save(&format!("{prefix}recent/"), changes)?;
         self.templates.save(prefix, changes)
     }
 
@@ -199,6 +275,11 @@ impl Decoder {
         let domains =
             Journal::<DomainId, _>::restore(state, &format!("{prefix}domains/"), DomainState::from)?;
         let quota = DOMAINS.with_usage(domains.keys().map(|domain| (domain.exporter, 1)));
-        Ok(Self { domains, quota, templates: Templates::restore(state, prefix)? })
+        Ok(Self {
+            domains,
+            quota,
+            templates: Templates::restore(state, prefix)?,
+            repeats: Repeats::restore(state, &format!("{prefix}recent/"))?,
+        })
     }
 }

@@ -37,6 +37,7 @@ pub(super) fn follow(
         sequence.owed -= step;
         return Some(gap(-i64::from(sequence.owed == 0), -i64::from(step)));
     }
+    sequence.is_erratic = ahead < 0 && !counts_itself;
     (sequence.last, sequence.expected) = (number, step.map(|step| number.wrapping_add(step)));
     if ahead == 0 || counts_itself {
         return None;

@@ -2,6 +2,9 @@
 
 use std::net::IpAddr;
 
+use flowseer_schemas::hash::stable_hash;
+
+use super::sampled_frame::{Tunnel, describe};
 use super::wire::Cursor;
 use super::{Datagram, DomainId, Numbering, Protocol};
 use crate::packet::IpPacket;
@@ -15,6 +18,9 @@ const ETHERNET_FRAME: u32 = 2;
 const IPV4_DATA: u32 = 3;
 const IPV6_DATA: u32 = 4;
 const EXTENDED_NAT: u32 = 1_007;
+
+/// A frame's check sequence and some tags.
+const MAX_STRIPPED: u32 = 64;
 
 const ETHERNET_HEADER: u32 = 1;
 const IPV4_HEADER: u32 = 11;
@@ -35,20 +41,26 @@ pub fn decode(datagram: Datagram<'_>, columns: &mut FlowColumns) -> Result<Numbe
     let (agent, sub_agent, sequence) = header(&mut cursor)?;
     let (_uptime, samples) = (cursor.u32()?, cursor.u32()?);
     // The agent's address stays the same whichever interface or relay the datagram took.
-    let exporter = agent.filter(|agent| !IpAddr::is_loopback(&agent.ip())).unwrap_or(datagram.exporter);
+    let agent =
+        agent.filter(|agent| !IpAddr::is_loopback(&agent.ip()) && !datagram.delivery.use_source_address);
+    let exporter = agent.unwrap_or(datagram.exporter);
+    // Copies that two relays deliver are told apart, so that they can be found to be the same traffic.
+    let relay =
+        if exporter == datagram.exporter { 0 } else { stable_hash(&[datagram.exporter.bits()]) >> 48 };
+    let process = relay << 32 | u64::from(sub_agent);
     let mut cursor = Cursor::new(cursor.rest, "a sample");
     let mut flows = Vec::new();
     for _ in 0..samples {
         if let (format @ (FLOW_SAMPLE | EXPANDED_FLOW_SAMPLE), sample) = tagged(&mut cursor)? {
-            let flow = flow_sample(sample, format == EXPANDED_FLOW_SAMPLE)?;
-            flows.push(Flow { exporter, received: datagram.received, ..flow });
+            let flow = flow_sample(sample, format == EXPANDED_FLOW_SAMPLE, datagram.delivery.decapsulation)?;
+            flows.push(Flow { exporter, process, received: datagram.received, ..flow });
         }
     }
     columns.extend(&flows);
     // Domains belong to the sender, which could otherwise claim any number of agents.
     let number = (exporter.bits() as u32).wrapping_mul(0x9e37_79b1) ^ sub_agent;
-    let domain = DomainId { exporter: datagram.exporter, protocol: Protocol::Sflow, number };
-    Ok(Numbering { domain, exporter, sequence, step: Some(1) })
+    let domain = DomainId { exporter: datagram.exporter, protocol: Protocol::Sflow, number, process: 0 };
+    Ok(Numbering { domain, exporter, sequence, step: Some(1), has_held: false })
 }
 
 fn address(cursor: &mut Cursor<'_>) -> Result<Option<Address>, Fault> {
@@ -67,7 +79,7 @@ fn tagged<'a>(cursor: &mut Cursor<'a>) -> Result<(u32, Cursor<'a>), Fault> {
     Ok((format, Cursor::new(cursor.take(length as usize)?, "a sample")))
 }
 
-fn flow_sample(mut sample: Cursor<'_>, expanded: bool) -> Result<Flow, Fault> {
+fn flow_sample(mut sample: Cursor<'_>, expanded: bool, only: Option<Tunnel>) -> Result<Flow, Fault> {
     // A kind and an index: in two words, or packed into one. Kind 0 is an interface.
     let interface = |sample: &mut Cursor<'_>, index_bits: u32| {
         let first = sample.u32()?;
@@ -95,7 +107,7 @@ fn flow_sample(mut sample: Cursor<'_>, expanded: bool) -> Result<Flow, Fault> {
     for _ in 0..sample.u32()? {
         let (format, mut record) = tagged(&mut sample)?;
         match format {
-            RAW_HEADER => raw_header(record, &mut flow)?,
+            RAW_HEADER => raw_header(record, &mut flow, only)?,
             ETHERNET_FRAME => flow.bytes = flow.bytes.or(Some(record.u32()?.into())),
             IPV4_DATA | IPV6_DATA => {
                 let length = if format == IPV4_DATA { 4 } else { 16 };
@@ -115,8 +127,8 @@ fn flow_sample(mut sample: Cursor<'_>, expanded: bool) -> Result<Flow, Fault> {
     Ok(Flow { bytes: flow.bytes.or(ip_length), ..flow })
 }
 
-fn raw_header(mut record: Cursor<'_>, flow: &mut Flow) -> Result<(), Fault> {
-    let (protocol, frame_length, _stripped, length) =
+fn raw_header(mut record: Cursor<'_>, flow: &mut Flow, only: Option<Tunnel>) -> Result<(), Fault> {
+    let (protocol, frame_length, stripped, length) =
         (record.u32()?, record.u32()?, record.u32()?, record.u32()?);
     let header = record.take(length as usize)?;
     flow.bytes = Some(frame_length.into());
@@ -125,10 +137,8 @@ fn raw_header(mut record: Cursor<'_>, flow: &mut Flow) -> Result<(), Fault> {
         IPV4_HEADER | IPV6_HEADER => IpPacket::parse(header),
         _ => None,
     };
-    if let Some(packet) = packet {
-        (flow.src_addr, flow.dst_addr) = (Some(packet.source), Some(packet.destination));
-        (flow.src_port, flow.dst_port) = packet.ports().unzip();
-        flow.protocol = Some(packet.payload.ip_number.0);
-    }
+    packet
+        .into_iter()
+        .for_each(|packet| describe(flow, header, packet, stripped.min(MAX_STRIPPED).into(), only));
     Ok(())
 }

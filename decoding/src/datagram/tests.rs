@@ -19,7 +19,10 @@ struct Collector {
 
 impl Collector {
     fn from(&mut self, exporter: u32, payload: &[u8]) -> Result<(), Fault> {
-        self.decoder.decode(Datagram { exporter: Address::v4(exporter), received: T, payload }, &mut self.out)
+        self.decoder.decode(
+            Datagram { exporter: Address::v4(exporter), received: T, payload, delivery: Default::default() },
+            &mut self.out,
+        )
     }
 }
 
@@ -117,13 +120,11 @@ fn variable_length_and_enterprise_fields_are_stepped_over() {
 }
 
 #[test]
-fn data_after_a_withdrawal_waits_for_the_new_template() {
-    let reused: &[Field] = &[(7, 80, 2), (1, 7, 2)];
+fn a_withdrawal_over_udp_is_ignored() {
     for withdrawn in [256, 2] {
         let withdrawal = HEADER.ipfix(&[set(2, &template(withdrawn, &[]))]);
-        let (early, defined) =
-            (HEADER.ipfix(&[data(256, reused)]), HEADER.ipfix(&[set(2, &template(256, reused))]));
-        let flows = decode(&[HEADER.ipfix_record(BYTES), withdrawal, early, defined]);
+        let overtaken = HEADER.ipfix(&[data(256, &[(1, 7, 4)])]);
+        let flows = decode(&[HEADER.ipfix_record(BYTES), withdrawal, overtaken]);
         assert_eq!(flows.iter().map(|flow| flow.bytes).collect::<Vec<_>>(), [Some(100), Some(7)]);
     }
 }

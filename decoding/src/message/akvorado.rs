@@ -3,7 +3,7 @@
 use flowseer_schemas::Second;
 use prost::Message;
 
-use crate::datagram::Datagram;
+use crate::datagram::{Datagram, Delivery, Tunnel};
 use crate::{Address, Fault};
 
 /// The fields of Akvorado's `RawFlow` that flowseer reads.
@@ -15,6 +15,10 @@ pub struct RawFlow {
     pub payload: Vec<u8>,
     #[prost(bytes = "vec", tag = "3")]
     pub source_address: Vec<u8>,
+    #[prost(bool, tag = "4")]
+    pub use_source_address: bool,
+    #[prost(int64, tag = "7")]
+    pub decapsulation_protocol: i64,
 }
 
 impl RawFlow {
@@ -26,6 +30,16 @@ impl RawFlow {
     pub fn datagram(&self) -> Result<Datagram<'_>, Fault> {
         let exporter =
             Address::from_slice(&self.source_address).ok_or(Fault::Malformed("it has no source address"))?;
-        Ok(Datagram { exporter, received: Second(self.time_received).start(), payload: &self.payload })
+        let delivery = Delivery {
+            port: 0,
+            use_source_address: self.use_source_address,
+            decapsulation: Tunnel::from_number(self.decapsulation_protocol),
+        };
+        Ok(Datagram {
+            delivery,
+            exporter,
+            received: Second(self.time_received).start(),
+            payload: &self.payload,
+        })
     }
 }

@@ -132,8 +132,12 @@ fn other_spellings_of_numbers_and_of_no_time_change_nothing() {
 
 #[test]
 fn other_producers_are_named() {
-    let raw =
-        akvorado::RawFlow { time_received: 1_721_843_395, payload: vec![0, 9], source_address: vec![1; 16] };
+    let raw = akvorado::RawFlow {
+        time_received: 1_721_843_395,
+        payload: vec![0, 9],
+        source_address: vec![1; 16],
+        ..Default::default()
+    };
     for (payload, name) in [
         (&raw.encode_to_vec()[..], "akvorado"),
         (br#"{"AgentID":"192.0.2.1","Header":{}}"#, "vflow"),

@@ -165,10 +165,14 @@ fn spelled_time(text: &str, date_format: &str) -> Option<Written> {
     };
     match zone.trim() {
         "" => Some(Written::Local(date.and_time(clock))),
-        zone => format!("{date}T{clock}{zone}")
-            .parse::<DateTime<Utc>>()
-            .ok()
-            .map(|time| Written::Instant(time.into())),
+        zone => {
+            // PostgreSQL and DuckDB leave out an offset's minutes when they are zero.
+            let minutes = if zone.len() == 3 && zone.starts_with(['+', '-']) { ":00" } else { "" };
+            format!("{date}T{clock}{zone}{minutes}")
+                .parse::<DateTime<Utc>>()
+                .ok()
+                .map(|time| Written::Instant(time.into()))
+        }
     }
 }
 

@@ -93,7 +93,7 @@ impl<R: BufRead> Rows<R> {
     }
 
     fn after(start: Vec<u8>, rest: R, accept: impl Fn(&Header) -> bool) -> io::Result<Option<Self>> {
-        let found = b",;\t|".iter().find_map(|&separator| {
+        let found = b",;\t| ".iter().find_map(|&separator| {
             reader(separator, true, &start[..])
                 .into_byte_records()
                 .map_while(Result::ok)

@@ -46,6 +46,7 @@ pub(super) struct Moved {
     pub bytes: u64,
     pub bytes_at_close: u64,
     pub bytes_sent: Option<u64>,
+    pub partial: bool,
 }
 
 /// A device's volume as it was forecast at the hour's start.
@@ -63,6 +64,8 @@ pub struct Settled {
     pub hour: Hour,
     /// None for a gap.
     pub(super) threshold: Option<Threshold>,
+    /// Some exporters' collector was dead, so the hour does not show which devices were silent.
+    pub(super) has_outage: bool,
     pub(super) moved: Vec<Moved>,
     pub(super) truth: States,
     pub(super) cases: Vec<Case>,
@@ -73,7 +76,7 @@ pub struct Settled {
 
 impl Settled {
     pub(super) fn is_whole(&self) -> bool {
-        self.threshold.as_ref().is_some_and(|threshold| threshold.observed >= 1.0)
+        !self.has_outage && self.threshold.as_ref().is_some_and(|threshold| threshold.observed >= 1.0)
     }
 
     pub(super) fn total(&self) -> u64 {
@@ -130,10 +133,20 @@ impl Outcomes {
         for threshold in &output.thresholds {
             self.pending.entry(threshold.hour).or_default().threshold = Some(threshold.clone());
         }
+        self.pending.entry(origin - 1).or_default().has_outage =
+            output.gaps.iter().any(|gap| !gap.exporters.is_empty());
         let mut newest = Vec::new();
-        for &Volume { hour, ref device, bytes, bytes_at_close, bytes_sent, elephant, .. } in &output.volumes {
+        for &Volume { hour, ref device, bytes, bytes_at_close, bytes_sent, elephant, partial, .. } in
+            &output.volumes
+        {
             let id = self.roster.id(device, origin);
-            self.pending.entry(hour).or_default().moved.push(Moved { id, bytes, bytes_at_close, bytes_sent });
+            self.pending.entry(hour).or_default().moved.push(Moved {
+                id,
+                bytes,
+                bytes_at_close,
+                bytes_sent,
+                partial,
+            });
             newest.extend((hour == origin - 1).then_some((id, true, elephant)));
         }
         self.at_close.insert(origin - 1, Arc::new(states(newest.into_iter())));
@@ -208,7 +221,7 @@ impl Outcomes {
             bytes_received: moved.bytes_sent.map(|sent| moved.bytes - sent),
             bytes_at_close: moved.bytes_at_close,
             elephant: settled.truth[1].contains(moved.id),
-            partial: !settled.is_whole(),
+            partial: moved.partial,
             as_of: settled.hour + 1 + self.wait_hours,
         };
         settled.moved.iter().map(volume).collect()

@@ -119,7 +119,15 @@ mod tests {
         let (mut decoder, mut decoded) = (Decoder::default(), Decoded::default());
         for Export { exporter, received, payload } in exports {
             decoder
-                .decode(Datagram { exporter: (*exporter).into(), received: *received, payload }, &mut decoded)
+                .decode(
+                    Datagram {
+                        exporter: (*exporter).into(),
+                        received: *received,
+                        payload,
+                        delivery: Default::default(),
+                    },
+                    &mut decoded,
+                )
                 .unwrap();
         }
         assert_eq!(decoded.sequence_gaps, []);

@@ -78,7 +78,12 @@ fn a_datagram_that_is_cut_off_counts_for_nothing() {
     for payload in [first_of(5), first_of(9), first_of(10), sflow] {
         let flows = |payload: &[u8]| {
             let (datagram, mut decoded) = (
-                Datagram { exporter: Default::default(), received: Default::default(), payload },
+                Datagram {
+                    exporter: Default::default(),
+                    received: Default::default(),
+                    payload,
+                    delivery: Default::default(),
+                },
                 Decoded::default(),
             );
             (Decoder::default().decode(datagram, &mut decoded).is_ok(), !decoded.flows.is_empty())

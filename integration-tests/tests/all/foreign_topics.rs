@@ -85,8 +85,13 @@ fn each_flow(write: fn(&Flow) -> Vec<u8>) -> impl Iterator<Item = (Option<Export
 }
 
 fn akvorado(exporter: Address, received: Millis, payload: Vec<u8>) -> Vec<u8> {
-    RawFlow { time_received: received.second().0, payload, source_address: exporter.octets().to_vec() }
-        .encode_to_vec()
+    RawFlow {
+        time_received: received.second().0,
+        payload,
+        source_address: exporter.octets().to_vec(),
+        ..RawFlow::default()
+    }
+    .encode_to_vec()
 }
 
 #[test]

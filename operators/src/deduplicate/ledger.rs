@@ -75,6 +75,13 @@ impl Ledger {
         Ok(Some(Overlap { reports: Reports { points, rows, hour: new.hour, close: new.close }, samples }))
     }
 
+    pub fn reports(&self) -> impl Iterator<Item = Result<Reports>> {
+        self.hours
+            .values()
+            .flat_map(|hour| hour.reports.values())
+            .map(|bytes| Ok(flowseer_state::decode(bytes)?))
+    }
+
     pub fn enter(&mut self, reports: &Reports, samples: Samples, changes: &mut Changes) -> Result<()> {
         let Reports { hour, close, .. } = *reports;
         let entry = self.hours.entry(hour).or_default();

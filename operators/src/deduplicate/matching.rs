@@ -13,8 +13,8 @@ const MARGIN: f32 = 4.0;
 const SLACK_MILLIS: i64 = 2_000;
 /// With fewer sampled packets, a flow's times say little about when it ran.
 const MIN_TIMED_PACKETS: u64 = 10;
-/// A flow that the other point is this likely to have sampled cannot be missing by chance.
-const CERTAIN: f64 = 0.99;
+/// A flow of which the other point should have sampled this many packets is not missing there by chance.
+const CERTAIN_PACKETS: f64 = 8.0;
 /// With fewer flows expected than this, and others untested, the devices' lowest hashes decide.
 const MIN_EXPECTED: f64 = 10.0;
 
@@ -71,6 +71,14 @@ impl Flow<'_> {
         1.0 - (1.0 - per_packet).powf(draws as f64)
     }
 
+    /// Whether such a point cannot have missed it by chance. [`Self::chance_at`] is right only on average, and for a
+    /// flow of two sampled packets says that it is sure to be found.
+    fn is_certain_at(&self, their_rate: u32) -> bool {
+        let packets =
+            (self.packets() - u64::from(self.sampling_rate() > 1)) as f64 * f64::from(self.sampling_rate());
+        their_rate == 1 || packets / f64::from(their_rate) >= CERTAIN_PACKETS
+    }
+
     /// The share of its bytes that passed while the other point had the flow too. Routers in series have it at the
     /// same time, and those of a fail-over one after the other. `is_whole` says that no record of theirs is missing.
     fn share_covered_by(&self, theirs: &Self, is_whole: bool) -> f64 {
@@ -104,14 +112,9 @@ pub struct Trial {
     pub found: f64,
     /// The chance of finding it, if they saw all its packets.
     pub expected: f64,
+    pub is_certain: bool,
     /// Among flows that are all in the sample, larger ones count for more.
     weight: f64,
-}
-
-impl Trial {
-    pub fn is_certain(&self) -> bool {
-        self.expected >= CERTAIN
-    }
 }
 
 struct PointSample {
@@ -160,7 +163,7 @@ impl<'a> Index<'a> {
     ) -> impl Iterator<Item = (&'s Flow<'a>, Option<Trial>)> {
         let flows_at = move |point| self.flows.get(&(device, channel, point)).map_or(&[][..], Vec::as_slice);
         flows_at(point).iter().map(move |(hash, flow)| {
-            let mut trial = Trial { found: 0.0, expected: 0.0, weight: 1.0 };
+            let mut trial = Trial { found: 0.0, expected: 0.0, is_certain: true, weight: 1.0 };
             let mut are_all_whole = self.points[&point].floor == 0.0;
             for &other in others {
                 let sample = self.points.get(&other);
@@ -175,6 +178,7 @@ impl<'a> Index<'a> {
                         (trial.found + flow.share_covered_by(&theirs[place].1, sample.floor == 0.0)).min(1.0);
                 }
                 trial.expected += flow.chance_at(sample.sampling_rate) / others.len() as f64;
+                trial.is_certain &= flow.is_certain_at(sample.sampling_rate);
                 are_all_whole &= sample.floor == 0.0;
             }
             // A full sample favours large flows by itself, which the expected matches assume.
@@ -195,7 +199,7 @@ pub fn record(matches: &mut Matches, flow: &Flow<'_>, trial: Option<Trial>) {
     let found = if trial.found >= 0.5 { 1.0 } else { 0.0 };
     matches.found += trial.weight * found;
     matches.expected += trial.weight * trial.expected;
-    if trial.is_certain() {
+    if trial.is_certain {
         matches.certain_bytes += flow.bytes() as f64;
         matches.certain_bytes_found += flow.bytes() as f64 * found;
     } else {

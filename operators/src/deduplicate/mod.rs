@@ -9,11 +9,13 @@
 //! 2. How much of each further point's traffic has been counted already? Where the answer is all or none the result
 //!    is exact. In between, the sampled flows are matched outright and the rest is estimated.
 
+mod findings;
 mod ledger;
 mod matching;
 mod sample;
 mod union;
 
+pub use self::findings::overlaps;
 pub use self::ledger::{Ledger, add_bytes};
 pub use self::matching::pool;
 pub use self::sample::{Sampler, add_to_sample, flow_hash, priority};

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use flowseer_schemas::{Device, Hour};
-use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, Reports, Samples};
-use flowseer_state::sums::{DeviceBytes, Point, RECEIVED, SENT, Side};
+use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotals, Reports, Samples};
+use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, RECEIVED, SENT, Side};
 
 use super::matching::{Index, Shared, record};
 use crate::exporters::Rules;
@@ -13,6 +13,9 @@ use crate::exporters::Rules;
 const LARGEST: usize = 16;
 /// For the size of a sampling error, which only orders points.
 const TYPICAL_PACKET_BYTES: f64 = 1_000.0;
+
+/// Smaller volumes are too often the same by chance.
+const MIN_TELLING_BYTES: u64 = 100_000;
 
 /// What one point has seen of one channel of a device.
 #[derive(Clone, Copy)]
@@ -53,11 +56,8 @@ impl Overlap {
         let traffic = |&(channel, directions): &(Channel, &[usize])| {
             let mut views: Vec<View> = Vec::with_capacity(rows.len());
             for (_, place, seen) in rows {
-                let point = if is_undirected {
-                    Point { side: Side::Undirected, ..point(*place) }
-                } else {
-                    point(*place)
-                };
+                let point =
+                    if is_undirected { Point::undirected(point(*place).exporter) } else { point(*place) };
                 let bytes = directions
                     .iter()
                     .fold(0, |sum: u64, &direction| sum.saturating_add(seen.bytes[direction]));
@@ -113,11 +113,27 @@ impl Overlap {
         }
     }
 
-    /// The true bytes of each device that several points have seen, in order of device.
-    pub fn unions(&self, layout: &mut Layout<'_>, overlaps: &MatchTable) -> Vec<(&Device, Bytes)> {
+    /// The true bytes of each device that several points have seen, in order of device. `totals` notes what was
+    /// left out.
+    pub fn unions(
+        &self,
+        layout: &mut Layout<'_>,
+        overlaps: &MatchTable,
+        totals: &mut PairTotals,
+    ) -> Vec<(&Device, Bytes)> {
         let index = Index::new(&self.samples);
         let mut union = |(key, views): &Traffic<'_>| {
             let (mut bytes, further) = layout.further_points(self.hour(), key.1, views);
+            if let ([larger, smaller], []) = (&views[..], &further[..])
+                && smaller.bytes >= MIN_TELLING_BYTES
+                && layout.declared(larger.point, smaller.point).is_none()
+            {
+                let total = totals
+                    .entry((larger.point.max(smaller.point), larger.point.min(smaller.point)))
+                    .or_default();
+                total.devices += 1;
+                total.alike_devices += u64::from(larger.bytes.abs_diff(smaller.bytes) <= larger.bytes / 100);
+            }
             for (view, counted) in further {
                 let found = overlaps.get(&(self.hour(), key.1, view.point, counted[0].point));
                 let is_declared =
@@ -129,6 +145,11 @@ impl Overlap {
                         Shared::Share(share) => estimate_own_bytes(&index, *key, &view, &counted, share),
                     };
                 bytes = bytes.saturating_add(own);
+                let total = totals
+                    .entry((view.point.max(counted[0].point), view.point.min(counted[0].point)))
+                    .or_default();
+                total.bytes = total.bytes.saturating_add(view.bytes);
+                total.duplicate_bytes = total.duplicate_bytes.saturating_add(view.bytes - own);
             }
             bytes
         };
@@ -157,6 +178,9 @@ fn compare<'a>(
 ) {
     let points = Vec::from_iter(others.iter().map(|other| other.point));
     index.trials(key, view.point, &points).for_each(|(flow, trial)| record(matches, flow, trial));
+    if view.lowest_hash == NO_HASH {
+        return;
+    }
     // A hash below all of theirs cannot be among them. One above may be, and tells nothing.
     let is_found = others.iter().any(|other| other.lowest_hash == view.lowest_hash);
     matches.hashes_tried +=
@@ -176,7 +200,7 @@ fn estimate_own_bytes<'a>(
     let mut rest = view.bytes as f64;
     let mut own = 0.0;
     for (flow, trial) in index.trials(key, view.point, &points) {
-        if let Some(trial) = trial.filter(|trial| trial.is_certain()) {
+        if let Some(trial) = trial.filter(|trial| trial.is_certain) {
             rest -= flow.bytes() as f64;
             own += flow.bytes() as f64 * (1.0 - trial.found);
         }

@@ -19,6 +19,7 @@ impl ExporterSettings {
             in_interfaces: self.in_interfaces.or(later.in_interfaces),
             out_interfaces: self.out_interfaces.or(later.out_interfaces),
             layer: self.layer.or(later.layer),
+            site: self.site.or(later.site),
         }
     }
 
@@ -30,6 +31,11 @@ impl ExporterSettings {
     pub(crate) fn sampling(&self, stated: Option<u32>, source: Sampling) -> (Option<u32>, Sampling) {
         match (self.sampling_rate, stated, self.default_sampling_rate) {
             _ if source == Sampling::Scaled => (None, Sampling::Scaled),
+            (fixed, stated, default) if source == Sampling::Correction => {
+                let due =
+                    stated.filter(|_| fixed.is_none()).unwrap_or(0).saturating_sub(default.unwrap_or(1));
+                (Some(due), source)
+            }
             (rate @ Some(_), _, _) => (rate, Sampling::OverridingSetting),
             (None, None, rate @ Some(_)) => (rate, Sampling::DefaultSetting),
             (None, rate, _) => (rate, source),

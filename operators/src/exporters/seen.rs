@@ -14,6 +14,7 @@ const MAX_LISTED: usize = 4_096;
 pub struct Seen {
     pub records: u64,
     pub bytes: u64,
+    pub addressless_bytes: u64,
     /// Of the latest record.
     pub sampling_rate: Option<u32>,
     pub sampling_source: Sampling,
@@ -39,6 +40,7 @@ impl Seen {
         self.records += later.records;
         self.bytes = self.bytes.saturating_add(later.bytes);
         self.unknown_sampler_records += later.unknown_sampler_records;
+        self.addressless_bytes = self.addressless_bytes.saturating_add(later.addressless_bytes);
         self.abandoned_sets += later.abandoned_sets;
         self.add_gap(SequenceGap {
             gaps: later.sequence_gaps,
@@ -58,6 +60,14 @@ impl Seen {
             Some(
                 "its records name a sampler whose rate it has not announced, so they are not scaled; set `exporters.default_sampling_rate`",
             )
+        } else if self.sampling_rate > Some(crate::normalise::MAX_RATE) {
+            Some(
+                "its sampling rate is higher than any router's, so its records are left out; set `exporters.sampling_rate`",
+            )
+        } else if self.addressless_bytes > self.bytes / 2 {
+            Some(
+                "most of its bytes count for no device, since their records have no IP address: it aggregates by AS or interface, exports only layer 2, cuts its sampled headers too short, or uses elements that flowseer does not know. Add the source and destination addresses to its flow record",
+            )
         } else if self.records > 0 && self.bytes == 0 {
             Some(
                 "all its records are empty; if they come through goflow2, which drops some counters, send its datagrams to `flowseer collect`",
@@ -72,7 +82,7 @@ impl fmt::Display for Seen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} records, ", self.records)?;
         let source = match self.sampling_source {
-            Sampling::Unstated | Sampling::UnknownSampler | Sampling::Scaled => "",
+            Sampling::Unstated | Sampling::UnknownSampler | Sampling::Scaled | Sampling::Correction => "",
             Sampling::Record => "its records",
             Sampling::Header => "its headers",
             Sampling::Options => "its options",

@@ -1,5 +1,6 @@
 //! The forecasts of one origin, for all tracked devices.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use flowseer_schemas::Hour;
@@ -27,28 +28,40 @@ impl Forecasts {
     /// `shards` is not empty.
     pub(crate) fn make(model: &mut Model, shards: &[&History], origin: Hour, steps: usize) -> Result<Self> {
         let first = origin - model.card.context as i64;
-        let tracked = Vec::from_iter(
-            shards.iter().flat_map(|history| history.tracks()).filter(|track| track.is_active_since(first)),
-        );
-        let per_hour = |value: fn(&Threshold) -> f32| {
-            (first.0..origin.0).map(|hour| shards[0].threshold(Hour(hour)).map_or(0.0, value)).collect()
-        };
-        let shared = HourlyContext {
-            origin,
-            thresholds: per_hour(|hour| hour.bytes as f32),
-            observed: per_hour(|hour| hour.observed),
-        };
-        let fill = |track: &&Track, row: &mut [f32]| {
-            track.within(first..origin).for_each(|(hour, bytes)| row[hour] = bytes as f32);
-        };
-        Ok(Self {
+        let mut forecasts = Self {
             origin,
             model: model.name.clone(),
             cutoffs: model.card.cutoffs.clone().unwrap_or_default(),
             steps,
-            devices: tracked.iter().map(|track| track.name.clone()).collect(),
-            outputs: model.devices(&tracked, &shared, steps, fill)?,
-        })
+            ..Self::default()
+        };
+        for (unobserved, tracks) in by_unobserved_hours(shards, first) {
+            let per_hour = |value: fn(&Threshold) -> f32| {
+                (first.0..origin.0).map(|hour| shards[0].threshold(Hour(hour)).map_or(0.0, value)).collect()
+            };
+            let mut shared = HourlyContext {
+                origin,
+                thresholds: per_hour(|hour| hour.bytes as f32),
+                observed: per_hour(|hour| hour.observed),
+            };
+            for (hour, share) in unobserved {
+                let place = (hour - first) as usize;
+                shared.observed[place] = shared.observed[place].min(f32::from_bits(share));
+                // As in a gap, which is how the models have learnt it.
+                shared.thresholds[place] *= f32::from(shared.observed[place] > 0.0);
+            }
+            let fill = |track: &&Track, row: &mut [f32]| {
+                track.within(first..origin).for_each(|(hour, bytes)| row[hour] = bytes as f32);
+            };
+            forecasts.devices.extend(tracks.iter().map(|track| track.name.clone()));
+            let outputs = model.devices(&tracks, &shared, steps, fill)?;
+            if forecasts.outputs.is_empty() {
+                forecasts.outputs = outputs
+            } else {
+                forecasts.outputs.extend(outputs)
+            }
+        }
+        Ok(forecasts)
     }
 
     pub fn devices(&self) -> &[Arc<str>] {
@@ -82,4 +95,26 @@ impl Forecasts {
             steps: (0..self.steps).map(|ahead| self.step(row, ahead)).collect(),
         })
     }
+}
+
+/// The devices with traffic from `first` on. A model takes the same observed shares for a whole batch, so they are
+/// grouped by the hours in which their exporters were cut off, each with the bits of its share.
+fn by_unobserved_hours<'a>(
+    shards: &[&'a History],
+    first: Hour,
+) -> BTreeMap<Vec<(Hour, u32)>, Vec<&'a Track>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for history in shards {
+        let mut hours = HashMap::<_, Vec<_>>::new();
+        for (&hour, devices) in history.unobserved.range(first..) {
+            devices
+                .iter()
+                .for_each(|(device, share)| hours.entry(device).or_default().push((hour, share.to_bits())));
+        }
+        for track in history.tracks().iter().filter(|track| track.is_active_since(first)) {
+            let own = if hours.is_empty() { None } else { hours.remove(&track.device) };
+            groups.entry(own.unwrap_or_default()).or_default().push(track);
+        }
+    }
+    groups
 }

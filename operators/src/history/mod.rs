@@ -13,7 +13,7 @@ use flowseer_schemas::{Device, Hour};
 use flowseer_state::devices::{Bytes, CloseLog, Threshold, keys};
 use flowseer_state::{Changes, State};
 
-pub use self::track::{Track, sum, total};
+pub use self::track::{Track, directed, sum, total};
 use crate::Result;
 
 pub struct History {
@@ -23,6 +23,8 @@ pub struct History {
     thresholds: BTreeMap<Hour, Threshold>,
     /// What revised volumes were when their hour closed, in order of device.
     at_close: BTreeMap<Hour, Vec<(Device, u64)>>,
+    /// As in [`CloseLog::unobserved`].
+    pub unobserved: BTreeMap<Hour, Vec<(Device, f32)>>,
     /// The closes that have a log in the state.
     logged: BTreeSet<Hour>,
 }
@@ -91,12 +93,12 @@ impl History {
         devices: impl Iterator<Item = &'a Device>,
     ) -> impl Iterator<Item = Volume> {
         let revised = self.at_close.get(&hour).map_or(&[][..], Vec::as_slice);
+        let unobserved = self.unobserved.get(&hour).map_or(&[][..], Vec::as_slice);
         self.places(devices).into_iter().filter_map(move |place| {
             let track = &self.tracks[place?];
             let threshold = self.threshold(hour)?;
             let bytes = total(track.bytes(hour));
-            let directions =
-                if let Bytes::Directed(directions) = track.bytes(hour) { Some(directions) } else { None };
+            let directions = directed(track.bytes(hour));
             let at_close = revised.binary_search_by(|(device, _)| device.cmp(&track.device));
             Some(Volume {
                 hour,
@@ -106,14 +108,16 @@ impl History {
                 bytes_received: directions.map(|[_, received]| received),
                 bytes_at_close: at_close.map_or(bytes, |place| revised[place].1),
                 elephant: bytes > threshold.bytes,
-                partial: threshold.observed < 1.0,
+                partial: threshold.observed < 1.0
+                    || unobserved.binary_search_by(|(device, _)| device.cmp(&track.device)).is_ok(),
                 as_of,
             })
         })
     }
 
     pub fn log(&mut self, log: &CloseLog, changes: &mut Changes) -> Result<()> {
-        if !log.thresholds.is_empty() || !log.additions.is_empty() {
+        self.unobserved.extend((!log.unobserved.is_empty()).then(|| (log.close, log.unobserved.clone())));
+        if !log.unobserved.is_empty() || !log.thresholds.is_empty() || !log.additions.is_empty() {
             self.logged.insert(log.close);
             changes.put(keys::close_log(self.shard, log.close), log)?;
         }
@@ -123,6 +127,7 @@ impl History {
     /// Drops the hours before `oldest`, and the devices that have no others.
     pub fn forget(&mut self, oldest: Hour, oldest_revisable: Hour, changes: &mut Changes) {
         self.thresholds = self.thresholds.split_off(&oldest);
+        self.unobserved = self.unobserved.split_off(&oldest);
         self.at_close = self.at_close.split_off(&oldest_revisable);
         self.tracks.retain_mut(|track| track.forget_before(oldest));
         self.logged
@@ -137,12 +142,14 @@ impl History {
             tracks: Vec::new(),
             thresholds: BTreeMap::new(),
             at_close: BTreeMap::new(),
+            unobserved: BTreeMap::new(),
             logged: BTreeSet::new(),
         };
         let prefix = format!("{shard}/close/");
         for (_, bytes) in state.extract_if(prefix.clone().., |key, _| key.starts_with(&prefix)) {
-            let CloseLog { close, thresholds, additions } = flowseer_state::decode(&bytes)?;
+            let CloseLog { close, thresholds, additions, unobserved } = flowseer_state::decode(&bytes)?;
             history.logged.insert(close);
+            history.unobserved.extend((!unobserved.is_empty()).then_some((close, unobserved)));
             history.set_thresholds(&thresholds);
             for (hour, additions) in additions {
                 history.add(if hour < oldest_revisable { hour } else { close }, hour, &additions);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flowseer_schemas::{Device, Hour};
 use flowseer_state::devices::Bytes;
 
+/// Such a cell has its bytes in the first place, or in the second if they are probes.
 const IS_UNDIRECTED: u16 = 1;
 
 /// A direction with 4 GB or more has a second cell of the same hour, with the upper halves.
@@ -24,6 +25,10 @@ impl Cell {
     }
 }
 
+fn are_probes(cells: &[Cell]) -> bool {
+    cells[0].tag & IS_UNDIRECTED != 0 && cells.iter().any(|cell| { cell.halves }[1] != 0)
+}
+
 fn directions(cells: &[Cell]) -> [u64; 2] {
     [0, 1]
         .map(|side| cells.iter().rev().fold(0, |upper, cell| upper << 32 | u64::from({ cell.halves }[side])))
@@ -32,7 +37,16 @@ fn directions(cells: &[Cell]) -> [u64; 2] {
 pub fn total(bytes: Bytes) -> u64 {
     match bytes {
         Bytes::Directed([sent, received]) => sent.saturating_add(received),
-        Bytes::Undirected(bytes) => bytes,
+        Bytes::Undirected(bytes) | Bytes::Probes(bytes) => bytes,
+    }
+}
+
+/// Sent and received, if that is known.
+pub fn directed(bytes: Bytes) -> Option<[u64; 2]> {
+    match bytes {
+        Bytes::Directed(directions) => Some(directions),
+        Bytes::Probes(received) => Some([0, received]),
+        Bytes::Undirected(_) => None,
     }
 }
 
@@ -40,6 +54,10 @@ pub fn total(bytes: Bytes) -> u64 {
 pub fn sum(one: Bytes, other: Bytes) -> Bytes {
     let all = total(one).saturating_add(total(other)).min(i64::MAX as u64);
     match (one, other) {
+        (Bytes::Probes(_) | Bytes::Directed([0, 0]), Bytes::Probes(_)) => Bytes::Probes(all),
+        (Bytes::Probes(received), other) | (other, Bytes::Probes(received)) => {
+            sum(Bytes::Directed([0, received]), other)
+        }
         (Bytes::Directed(one), Bytes::Directed(other)) => {
             let sent = one[0].saturating_add(other[0]).min(all);
             Bytes::Directed([sent, all - sent])
@@ -60,8 +78,17 @@ impl Track {
         Self { name: device.to_string().into(), device, cells: Vec::new() }
     }
 
+    /// The last hour that has more than probes.
+    fn last_active(&self) -> Option<Cell> {
+        self.cells.chunk_by(|a, b| a.tag == b.tag).rfind(|cells| !are_probes(cells)).map(|cells| cells[0])
+    }
+
+    pub fn has_only_probes(&self) -> bool {
+        self.last_active().is_none()
+    }
+
     pub fn is_active_since(&self, hour: Hour) -> bool {
-        self.cells.last().is_some_and(|cell| cell.hours_after(hour) >= 0)
+        self.last_active().is_some_and(|cell| cell.hours_after(hour) >= 0)
     }
 
     /// From the end, where nearly all that is asked for lies.
@@ -71,16 +98,18 @@ impl Track {
         before(hours.start)..before(hours.end)
     }
 
-    /// Its hours with traffic, each as how far into `hours` it is, and its bytes.
+    /// Its hours with more than probes, each as how far into `hours` it is, and its bytes.
     pub fn within(&self, hours: Range<Hour>) -> impl Iterator<Item = (usize, u64)> {
         let of_hours = self.cells[self.cells_of(hours.clone())].chunk_by(|a, b| a.tag == b.tag);
         of_hours
+            .filter(|cells| !are_probes(cells))
             .map(move |cells| (cells[0].hours_after(hours.start) as usize, directions(cells).iter().sum()))
     }
 
     pub fn bytes(&self, hour: Hour) -> Bytes {
         let cells = &self.cells[self.cells_of(hour..hour + 1)];
         match cells.first() {
+            Some(_) if are_probes(cells) => Bytes::Probes(directions(cells)[1]),
             Some(cell) if cell.tag & IS_UNDIRECTED != 0 => Bytes::Undirected(directions(cells)[0]),
             _ => Bytes::Directed(directions(cells)),
         }
@@ -92,6 +121,7 @@ impl Track {
         let (flag, directions) = match sum(before, bytes) {
             Bytes::Directed(directions) => (0, directions),
             Bytes::Undirected(bytes) => (IS_UNDIRECTED, [bytes, 0]),
+            Bytes::Probes(bytes) => (IS_UNDIRECTED, [0, bytes]),
         };
         let cell = |shift: u32| Cell {
             tag: (hour.0 as u16) << 1 | flag,

@@ -3,14 +3,19 @@
 //! The passes apply sampling rates, NAT, the exporter's clock, its filters and running totals, and then find the
 //! devices. A pass whose columns no exporter has filled is skipped.
 
+mod long_flows;
+mod memory;
 mod running_totals;
+mod sampling;
 
 use std::collections::BTreeMap;
 
 use flowseer_decoding::{Column, Counts, FlowColumns, Run, Sampling};
 use flowseer_schemas::{Address, Hour, Millis, Second};
 
-pub use self::running_totals::RunningTotals;
+use self::long_flows::MIN_LONG_MILLIS;
+pub use self::memory::FlowMemory;
+pub use self::sampling::MAX_RATE;
 use crate::exporters::{Rules, Sightings};
 use crate::networks::DeviceMap;
 use crate::settings::Settings;
@@ -69,52 +74,43 @@ impl Normaliser {
         }
     }
 
-    /// `totals` has the running totals of each partition.
+    /// `memory` has what each partition remembers of single flows.
     pub fn normalise<'a>(
         &'a mut self,
         columns: &'a mut FlowColumns,
         arrivals: &'a [Arrival],
-        totals: &mut BTreeMap<u32, RunningTotals>,
+        memory: &mut BTreeMap<u32, FlowMemory>,
         tally: &mut Tally,
         exporters: &mut Sightings,
     ) -> Flows<'a> {
-        tally.add(Counter::Records, columns.len() as u64);
-        self.apply_sampling_settings(columns);
+        tally.add(
+            Counter::Records,
+            (columns.len() - sampling::count(columns, 0..columns.len(), Sampling::Correction)) as u64,
+        );
         prefer_post_bytes_to_none(columns);
+        sampling::settle_rates(columns, &mut self.rules);
         self.scale(columns);
         self.note_exporters(columns, exporters);
         self.filter(columns, tally);
         self.correct_clocks(columns, tally);
         if !columns.counts.is_empty() {
-            self.reduce_running_totals(columns, arrivals, totals, tally);
+            self.reduce_running_totals(columns, arrivals, memory, tally);
         }
+        self.follow_long_flows(columns, arrivals, memory);
         // Before translation the source is the real host, and after it the destination is.
         prefer(&columns.nat_dst_addr, &mut columns.dst_addr);
         prefer(&columns.nat_dst_port, &mut columns.dst_port);
+        look_into_tunnels(&self.devices, columns);
         let rows = columns.len();
         find_devices(&self.devices, &mut columns.src_addr, rows, &mut self.src_is_device);
         find_devices(&self.devices, &mut columns.dst_addr, rows, &mut self.dst_is_device);
-        // The flow's hash reads these of every row.
+        // The next step reads these of every row.
         columns.src_port.pad(rows);
         columns.dst_port.pad(rows);
         columns.protocol.pad(rows);
+        columns.bytes.pad(rows);
         let Self { start, end, volume, src_is_device, dst_is_device, .. } = self;
         Flows { columns, arrivals, start, end, volume, src_is_device, dst_is_device }
-    }
-
-    fn apply_sampling_settings(&mut self, columns: &mut FlowColumns) {
-        let is_any_set = self.rules.any(|rule| rule.sets_sampling());
-        if !is_any_set && !columns.sampling.values().contains(&Sampling::Scaled) {
-            return;
-        }
-        let stated = columns.sampling_rate.iter().zip(columns.sampling.iter()).take(columns.len());
-        let mut sampling = Vec::from_iter(stated.map(|(rate, source)| (rate, source.unwrap_or_default())));
-        for run in &columns.runs {
-            let rule = self.rules.of(run.exporter);
-            sampling[run.rows.clone()].iter_mut().for_each(|row| *row = rule.sampling(row.0, row.1));
-        }
-        columns.sampling_rate = sampling.iter().map(|&(rate, _)| rate).collect();
-        columns.sampling = sampling.iter().map(|&(_, source)| Some(source)).collect();
     }
 
     fn scale(&mut self, columns: &FlowColumns) {
@@ -125,7 +121,7 @@ impl Normaliser {
             *volume = volume.saturating_add(reverse);
         }
         for (volume, &rate) in self.volume.iter_mut().zip(columns.sampling_rate.values()) {
-            *volume = volume.saturating_mul(rate.max(1).into());
+            *volume = if rate > MAX_RATE { u64::MAX } else { volume.saturating_mul(rate.max(1).into()) };
         }
     }
 
@@ -133,14 +129,25 @@ impl Normaliser {
         for run in &columns.runs {
             let Some(seen) = exporters.of(run.exporter) else { continue };
             let last = run.rows.end - 1;
-            seen.records += run.rows.len() as u64;
+            let corrections = sampling::count(columns, run.rows.clone(), Sampling::Correction);
+            seen.records += (run.rows.len() - corrections) as u64;
             seen.bytes = seen.bytes.saturating_add(plausible_sum(&self.volume[run.rows.clone()]));
+            if corrections > 0 {
+                continue;
+            }
             seen.clock_skew_seconds = run.exported.map(|exported| exported.second() - run.received.second());
             seen.sampling_rate = columns.sampling_rate.get(last);
             seen.sampling_source = columns.sampling.get(last).unwrap_or_default();
-            let sources = columns.sampling.values().iter().take(run.rows.end).skip(run.rows.start);
             seen.unknown_sampler_records +=
-                sources.filter(|&&source| source == Sampling::UnknownSampler).count() as u64;
+                sampling::count(columns, run.rows.clone(), Sampling::UnknownSampler) as u64;
+            if !is_complete(&columns.src_addr, columns.len()) {
+                let addressless = run
+                    .rows
+                    .clone()
+                    .filter(|&row| columns.src_addr.get(row).or(columns.dst_addr.get(row)).is_none());
+                seen.addressless_bytes =
+                    addressless.map(|row| self.volume[row]).fold(seen.addressless_bytes, u64::saturating_add);
+            }
         }
     }
 
@@ -178,8 +185,6 @@ impl Normaliser {
         let rows = columns.len();
         self.start.resize(rows, Millis(0));
         self.end.resize(rows, Millis(0));
-        let is_complete =
-            |column: &Column<Millis>| column.nulls().is_empty() && column.values().len() == rows;
         let mut shifted = 0;
         for run in &columns.runs {
             let corrected = self.start[run.rows.clone()].iter_mut().zip(&mut self.end[run.rows.clone()]);
@@ -188,7 +193,7 @@ impl Normaliser {
                 (*start, *end, is_shifted) = times(run, stated_start, stated_end, self.max_skew_millis);
                 shifted += u64::from(is_shifted);
             };
-            if is_complete(&columns.start) && is_complete(&columns.end) {
+            if is_complete(&columns.start, rows) && is_complete(&columns.end, rows) {
                 let stated = columns.start.values()[run.rows.clone()]
                     .iter()
                     .zip(&columns.end.values()[run.rows.clone()]);
@@ -202,12 +207,39 @@ impl Normaliser {
         tally.add(Counter::ShiftedRecords, shifted);
     }
 
+    fn follow_long_flows(
+        &mut self,
+        columns: &FlowColumns,
+        arrivals: &[Arrival],
+        memory: &mut BTreeMap<u32, FlowMemory>,
+    ) {
+        if !self
+            .start
+            .iter()
+            .zip(&self.end)
+            .fold(false, |any, (start, end)| any | (end.0.wrapping_sub(start.0) > MIN_LONG_MILLIS))
+        {
+            return;
+        }
+        for (run, arrival) in columns.runs.iter().zip(arrivals) {
+            let long_flows = &mut memory.entry(arrival.partition).or_default().long_flows;
+            for row in run.rows.clone() {
+                if self.end[row] - self.start[row] > MIN_LONG_MILLIS {
+                    let flow = columns.flow(run, row);
+                    if flow.counts == Counts::Delta && flow.sampling != Sampling::Correction {
+                        long_flows.follow(&flow, &mut self.start[row], self.end[row], arrival.second);
+                    }
+                }
+            }
+        }
+    }
+
     /// This needs the memory of each flow, and so goes row by row.
     fn reduce_running_totals(
         &mut self,
         columns: &mut FlowColumns,
         arrivals: &[Arrival],
-        totals: &mut BTreeMap<u32, RunningTotals>,
+        memory: &mut BTreeMap<u32, FlowMemory>,
         tally: &mut Tally,
     ) {
         let stated = plausible_sum(&self.volume);
@@ -216,7 +248,7 @@ impl Normaliser {
                 if columns.counts.get(row).is_none_or(|counts| counts == Counts::Delta) {
                     continue;
                 }
-                let totals = totals.entry(arrival.partition).or_default();
+                let totals = &mut memory.entry(arrival.partition).or_default().running_totals;
                 let flow = columns.flow(run, row);
                 let growth = totals.reduce(&flow, &mut self.start[row], self.end[row], arrival.second, tally);
                 for (column, bytes) in
@@ -229,6 +261,29 @@ impl Normaliser {
         self.scale(columns);
         tally.add(Counter::RestatedBytes, stated - plausible_sum(&self.volume));
     }
+}
+
+fn is_complete<T: Copy + Default>(column: &Column<T>, rows: usize) -> bool {
+    column.nulls().is_empty() && column.values().len() == rows
+}
+
+/// A tunnelled packet counts for its own ends, if either is a device. Otherwise it counts for the tunnel's.
+fn look_into_tunnels(devices: &DeviceMap, columns: &mut FlowColumns) {
+    fn prefer_where<T: Copy + Default>(is_inner: &[bool], inner: &Column<T>, outer: &mut Column<T>) {
+        let rows = is_inner.iter().zip(inner.iter().zip(outer.iter()));
+        *outer = rows.map(|(&is_inner, (inner, outer))| if is_inner { inner } else { outer }).collect();
+    }
+    if columns.inner_src_addr.is_empty() {
+        return;
+    }
+    let ends = columns.inner_src_addr.iter().zip(columns.inner_dst_addr.iter()).take(columns.len());
+    let is_inner =
+        Vec::from_iter(ends.map(|(src, dst)| src.into_iter().chain(dst).any(|end| devices.is_device(end))));
+    prefer_where(&is_inner, &columns.inner_src_addr, &mut columns.src_addr);
+    prefer_where(&is_inner, &columns.inner_dst_addr, &mut columns.dst_addr);
+    prefer_where(&is_inner, &columns.inner_src_port, &mut columns.src_port);
+    prefer_where(&is_inner, &columns.inner_dst_port, &mut columns.dst_port);
+    prefer_where(&is_inner, &columns.inner_protocol, &mut columns.protocol);
 }
 
 fn plausible_sum(volumes: &[u64]) -> u64 {

@@ -35,7 +35,7 @@ pub struct RunningTotals {
 }
 
 /// This hash is persisted in state. Changing it needs a migration.
-fn key(flow: &Flow) -> (Address, u64) {
+pub(super) fn key(flow: &Flow) -> (Address, u64) {
     let [src, dst] = [flow.src_addr, flow.dst_addr].map(|address| address.unwrap_or_default().bits());
     let small =
         [flow.src_port, flow.dst_port, flow.protocol.map(u16::from), flow.direction.map(|side| side as u16)];

@@ -1,7 +1,7 @@
 //! Credits each flow to its devices, directions and hours, and has DataFusion sum the credits.
 //!
 //! DataFusion groups by one integer several times as fast as by close, hour, point, direction and address. So the
-//! first three are numbered as a *source*, an IPv6 address is numbered too, and all go into one word.
+//! first three are numbered as a *source*, any device but a plain IPv4 one is numbered too, and all go into one word.
 
 use std::collections::BTreeSet;
 use std::hint::select_unpredictable;
@@ -11,28 +11,31 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
 use arrow::datatypes::{UInt32Type, UInt64Type};
 use flowseer_decoding::{Direction, Run};
-use flowseer_schemas::{Address, Hour, Millis, SHARDS, shard_of};
-use flowseer_state::sums::{DeviceBytes, Point, PointSums, SampledFlow, Side};
+use flowseer_schemas::{Address, Device, Hour, Millis, SHARDS, shard_of};
+use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, PointSums, SampledFlow, Side};
 use foldhash::HashMap;
 
 use super::split::split_by_hour;
 use crate::Result;
 use crate::deduplicate::{Sampler, flow_hash, priority};
+use crate::exporters::Rules;
 use crate::networks::DeviceMap;
 use crate::normalise::Flows;
 use crate::query::Query;
-use crate::settings::{DeviceSettings, seconds};
+use crate::settings::{Settings, seconds};
 use crate::tally::{Counter, Tally};
 
 const SUM: &str = "SELECT account, sum(bytes), min(hash) FROM credits GROUP BY account";
-// An account's bits, from the lowest: the device's number, its family, the direction, and the source's number.
-const IS_V6: u64 = 1 << 32;
+// An account's bits, from the lowest: the device's IPv4 address or number, which of the two, the direction, and the source's number.
+const IS_NUMBERED: u64 = 1 << 32;
 const DIRECTION_SHIFT: u32 = 33;
 const SOURCE_SHIFT: u32 = 34;
 /// A query ends after this many credits, which bounds its table of groups.
 const MAX_CREDITS: usize = 1 << 24;
 /// It also ends after this many bytes, far enough below 2^64 that no sum can overflow.
 const MAX_BYTES: u64 = 1 << 62;
+/// A received record of no more bytes, before scaling, may be a scanner's probe.
+const MAX_PROBE_BYTES: u64 = 500;
 
 #[derive(Default)]
 struct Credits {
@@ -65,6 +68,8 @@ struct Source {
     sums: [PointSums; SHARDS],
     /// For each shard, the priority that a flow needs to be in the sample.
     floors: [u32; SHARDS],
+    /// From one, and zero for none.
+    site: u32,
 }
 
 /// The sums of one commit.
@@ -87,6 +92,8 @@ struct Part {
 pub struct DeviceSummer {
     query: Query,
     devices: DeviceMap,
+    rules: Rules,
+    sites: Vec<Arc<str>>,
     grace_seconds: i64,
     revision_hours: i64,
     sampler: Sampler,
@@ -94,26 +101,29 @@ pub struct DeviceSummer {
     // Of the running query.
     sources: Vec<Source>,
     source_numbers: HashMap<(Hour, Hour, Point), usize>,
-    v6_devices: Vec<Address>,
-    v6_numbers: HashMap<Address, u32>,
+    numbered: Vec<Device>,
+    /// By site and address: the device's number and its shard.
+    numbers: HashMap<(u32, Address), (u32, usize)>,
     credit_count: usize,
     byte_count: u64,
     finished: Sums,
 }
 
 impl DeviceSummer {
-    pub fn new(settings: &DeviceSettings) -> Result<Self> {
+    pub fn new(Settings { devices: settings, exporters, .. }: &Settings) -> Result<Self> {
         Ok(Self {
             query: Query::new("credits", Credits::default().into_table()?.schema(), SUM)?,
             devices: settings.map(),
+            rules: Rules::new(exporters),
+            sites: exporters.iter().filter_map(|entry| entry.site.clone()).collect(),
             grace_seconds: seconds(settings.grace),
             revision_hours: settings.revision_hours.into(),
             sampler: Sampler::default(),
             credits: Credits::default(),
             sources: Vec::new(),
             source_numbers: HashMap::default(),
-            v6_devices: Vec::new(),
-            v6_numbers: HashMap::default(),
+            numbered: Vec::new(),
+            numbers: HashMap::default(),
             credit_count: 0,
             byte_count: 0,
             finished: Sums::default(),
@@ -152,8 +162,11 @@ impl DeviceSummer {
                 );
                 continue;
             }
-            let point =
-                Point { exporter: run.exporter, side: if is_egress { Side::Egress } else { Side::Ingress } };
+            let point = Point {
+                exporter: run.exporter,
+                process: run.process,
+                side: if is_egress { Side::Egress } else { Side::Ingress },
+            };
             let volume = flows.volume[row];
             let forward =
                 volume - reverse * u64::from(flows.columns.sampling_rate.get(row).unwrap_or(1).max(1));
@@ -201,7 +214,10 @@ impl DeviceSummer {
                 devices: Vec::new(),
                 sample: Vec::new(),
             });
-            self.sources.push(Source { sums, floors: self.sampler.floors((close, hour, point)) });
+            let own_site = self.rules.of(point.exporter).site.as_ref();
+            let site =
+                self.sites.iter().position(|site| Some(site) == own_site).map_or(0, |place| place as u32 + 1);
+            self.sources.push(Source { sums, floors: self.sampler.floors((close, hour, point)), site });
         }
         number
     }
@@ -222,28 +238,41 @@ impl DeviceSummer {
         let mut end = select_unpredictable(sender.2, (sender.0, false), (receiver.0, true));
         for _ in 0..u8::from(sender.2) + u8::from(receiver.2) {
             let (address, is_received) = std::mem::replace(&mut end, (receiver.0, true));
-            let device = self.devices.key(address);
-            let account = (source as u64) << SOURCE_SHIFT
-                | u64::from(is_received) << DIRECTION_SHIFT
-                | self.number(device);
-            self.credits.accounts.push(account);
+            let (device, shard) = self.number(self.sources[source].site, address);
+            let is_probe = is_received & !is_reverse & (columns.bytes.values()[row] <= MAX_PROBE_BYTES);
+            self.credits
+                .accounts
+                .push((source as u64) << SOURCE_SHIFT | u64::from(is_received) << DIRECTION_SHIFT | device);
             self.credits.bytes.push(bytes);
-            self.credits.hashes.push((hash >> 32) as u32);
-            if priority(flows.volume[row], hash) >= self.sources[source].floors[shard_of(device)] && bytes > 0
-            {
-                self.sample(flows, run, part, (device, is_received), hash);
+            self.credits.hashes.push(select_unpredictable(is_probe, NO_HASH, (hash >> 32) as u32));
+            if priority(flows.volume[row], hash) >= self.sources[source].floors[shard] && bytes > 0 {
+                self.sample(flows, run, part, (self.device(device), is_received), hash);
             }
         }
     }
 
-    #[inline]
-    fn number(&mut self, device: Address) -> u64 {
-        if device.is_v4() {
-            return (device.bits() as u32).into();
+    /// The device's bits in an account, and its shard.
+    #[inline(always)]
+    fn number(&mut self, site: u32, address: Address) -> (u64, usize) {
+        let key = if self.devices.names.is_empty() { self.devices.key(address) } else { address };
+        if key.is_v4() && site == 0 && self.devices.names.is_empty() {
+            return ((key.bits() as u32).into(), shard_of(key));
         }
-        let number = *self.v6_numbers.entry(device).or_insert(self.v6_devices.len() as u32);
-        self.v6_devices.extend((number as usize == self.v6_devices.len()).then_some(device));
-        IS_V6 | u64::from(number)
+        let &mut (number, shard) = self.numbers.entry((site, key)).or_insert_with(|| {
+            let device =
+                self.devices.resolve(key, site.checked_sub(1).map(|place| &*self.sites[place as usize]));
+            let numbered = (self.numbered.len() as u32, device.shard());
+            self.numbered.push(device);
+            numbered
+        });
+        (IS_NUMBERED | u64::from(number), shard)
+    }
+
+    fn device(&self, account: u64) -> Device {
+        match account & IS_NUMBERED {
+            0 => self.devices.device(Address::v4(account as u32)),
+            _ => self.numbered[account as u32 as usize].clone(),
+        }
     }
 
     #[cold]
@@ -252,12 +281,12 @@ impl DeviceSummer {
         flows: &Flows<'_>,
         run: &Run,
         part: Part,
-        (device, is_received): (Address, bool),
+        (device, is_received): (Device, bool),
         hash: u64,
     ) {
         let Part { row, source, bytes, .. } = part;
-        let shard = shard_of(device);
-        let Source { sums, floors } = &mut self.sources[source];
+        let shard = device.shard();
+        let Source { sums, floors, .. } = &mut self.sources[source];
         let sums = &mut sums[shard];
         let priority = priority(flows.volume[row], hash);
         floors[shard] = self.sampler.admit((sums.close, sums.hour, sums.point), shard, priority);
@@ -271,7 +300,7 @@ impl DeviceSummer {
             flows.columns.packets.get(row).unwrap_or(flows.volume[row] / u64::from(sampling_rate) / 1_000);
         sums.sample.push(SampledFlow {
             priority,
-            device: self.devices.device(device),
+            device,
             is_received,
             hash,
             start: within_hour(flows.start[row]),
@@ -288,15 +317,13 @@ impl DeviceSummer {
                 [0, 1].map(|column| result.column(column).as_primitive::<UInt64Type>().values());
             let hashes = result.column(2).as_primitive::<UInt32Type>().values();
             for ((&account, &bytes), &hash) in accounts.iter().zip(bytes).zip(hashes) {
-                let number = account as u32;
-                let device =
-                    if account & IS_V6 == 0 { Address::v4(number) } else { self.v6_devices[number as usize] };
+                let device = self.device(account);
                 let direction = (account >> DIRECTION_SHIFT & 1) as usize;
-                let mut sum = DeviceBytes { bytes: [0; 2], lowest_hash: [u32::MAX; 2] };
+                let mut sum = DeviceBytes { bytes: [0; 2], lowest_hash: [NO_HASH; 2] };
                 sum.bytes[direction] = bytes;
                 sum.lowest_hash[direction] = hash;
-                let sums = &mut self.sources[(account >> SOURCE_SHIFT) as usize].sums[shard_of(device)];
-                sums.devices.push((self.devices.device(device), sum));
+                let sums = &mut self.sources[(account >> SOURCE_SHIFT) as usize].sums[device.shard()];
+                sums.devices.push((device, sum));
             }
         }
         for Source { sums, .. } in self.sources.drain(..) {
@@ -306,8 +333,8 @@ impl DeviceSummer {
             }
         }
         self.source_numbers.clear();
-        self.v6_devices.clear();
-        self.v6_numbers.clear();
+        self.numbered.clear();
+        self.numbers.clear();
         self.credit_count = 0;
         self.byte_count = 0;
         Ok(())

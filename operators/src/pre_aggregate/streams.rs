@@ -15,6 +15,7 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, Volatility, creat
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::prelude::SessionContext;
+use flowseer_decoding::Sampling;
 use flowseer_schemas::{Address, Second};
 use flowseer_state::sums::StreamCounts;
 use ipnet::IpNet;
@@ -92,7 +93,9 @@ impl StreamCounter {
         for (run, arrival) in flows.columns.runs.iter().zip(flows.arrivals) {
             let mut place = |second: Second, rows: Range<usize>| match seconds.last_mut() {
                 _ if second < arrival.second - self.grace_seconds => {
-                    tally.add(Counter::LateRecords, rows.len() as u64)
+                    let records =
+                        rows.filter(|&row| flows.columns.sampling.get(row) != Some(Sampling::Correction));
+                    tally.add(Counter::LateRecords, records.count() as u64)
                 }
                 Some((last, last_rows)) if *last == second && last_rows.end == rows.start => {
                     last_rows.end = rows.end

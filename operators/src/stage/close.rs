@@ -15,13 +15,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flowseer_schemas::Hour;
-use flowseer_schemas::messages::{Gap, Threshold, Volume};
+use flowseer_schemas::messages::{Gap, Overlap, Threshold, Volume};
 use flowseer_state::devices::{self as stored, MatchTable, Round, Summary};
 
 use super::exchange::{Exchange, RoundName};
 use super::shard::Shard;
 use crate::Result;
-use crate::deduplicate::{Layout, pool};
+use crate::deduplicate::{Layout, overlaps, pool};
 use crate::exporters::Rules;
 use crate::forecast::Forecasts;
 use crate::inference::Model;
@@ -34,9 +34,9 @@ use crate::threshold::{Rank, Ranker};
 pub struct DeviceOutput {
     pub origin: Hour,
     pub volumes: Vec<Volume>,
-    /// The thresholds and the gap are the same on every worker.
+    /// The thresholds and the gaps are the same on every worker.
     pub thresholds: Vec<Threshold>,
-    pub gap: Option<Gap>,
+    pub gaps: Vec<Gap>,
     /// Whether the first shard is among these. Its worker publishes what belongs to no device.
     pub has_first_shard: bool,
     pub forecasts: Forecasts,
@@ -84,6 +84,7 @@ pub struct Close {
     /// The hours that get their threshold now, which is filled in at the end.
     thresholds: Vec<stored::Threshold>,
     ranks: Vec<Option<Rank>>,
+    overlaps: Vec<Overlap>,
     tracked_since: Hour,
     tally: Tally,
 }
@@ -111,6 +112,7 @@ impl Close {
             room: Vec::new(),
             thresholds: Vec::new(),
             ranks: Vec::new(),
+            overlaps: Vec::new(),
             tracked_since: hour,
             tally: Tally::default(),
         })
@@ -151,7 +153,7 @@ impl Close {
             self.round = RoundName::Bands;
             for shard in shards.iter_mut() {
                 let layout = &mut Layout { rules: &mut context.rules, pairs: &self.pairs };
-                shard.add_volumes(
+                let totals = shard.add_volumes(
                     self.room[shard.number],
                     layout,
                     &overlaps,
@@ -165,16 +167,21 @@ impl Close {
                     context.exchange.contribute(
                         hour,
                         shard.number,
-                        Round::Bands(self.thresholds.iter().map(count).collect()),
+                        Round::Bands(self.thresholds.iter().map(count).collect(), totals),
                     )?;
                 }
             }
         }
         if self.round == RoundName::Bands && !self.thresholds.is_empty() {
-            let parts = context.exchange.all(self.round, hour, |round| {
-                if let Round::Bands(part) = round { Some(part) } else { None }
-            });
+            let parts = context
+                .exchange
+                .all(self.round, hour, |round| matches!(round, Round::Bands(..)).then_some(round));
             let Some(parts) = parts else { return Ok(None) };
+            let parts = parts.into_iter().filter_map(|round| {
+                if let Round::Bands(bands, totals) = round { Some((bands, totals)) } else { None }
+            });
+            let (parts, totals): (Vec<_>, Vec<_>) = parts.unzip();
+            self.overlaps = overlaps(totals.into_iter());
             let is_no_gap = |of: &Hour| {
                 shards[0].history.threshold(*of).is_some()
                     || self.thresholds.iter().any(|new| new.hour == *of)
@@ -238,7 +245,10 @@ impl Close {
         context: &Context,
         model: &mut Model,
     ) -> Result<DeviceOutput> {
-        let public = |&stored::Threshold { hour, bytes, observed }| Threshold { hour, bytes, observed };
+        let public = |&stored::Threshold { hour, bytes, observed }| {
+            let overlaps = if hour == self.hour { self.overlaps.clone() } else { Vec::new() };
+            Threshold { hour, bytes, observed, overlaps }
+        };
         let mut output = DeviceOutput {
             origin: self.hour + 1,
             thresholds: self.thresholds.iter().map(public).collect(),
@@ -247,9 +257,9 @@ impl Close {
             ..DeviceOutput::default()
         };
         for shard in shards.iter_mut() {
-            let (gap, dropped) =
+            let (gaps, dropped) =
                 shard.end_close(&self.thresholds, self.tracked_since, &mut output.volumes)?;
-            output.gap = gap;
+            output.gaps = gaps;
             output.dropped.extend(dropped);
         }
         if context.origins.contains(&output.origin) {

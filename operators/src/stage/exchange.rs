@@ -25,7 +25,7 @@ fn name(round: &Round) -> RoundName {
         Round::FirstHour(_) => RoundName::FirstHour,
         Round::Summary(_) => RoundName::Summary,
         Round::Overlap(_) => RoundName::Overlap,
-        Round::Bands(_) => RoundName::Bands,
+        Round::Bands(..) => RoundName::Bands,
         Round::Volumes(_) => RoundName::Volumes,
     }
 }

@@ -1,8 +1,10 @@
 //! The two stages after `aggregate`. Each takes sums, closes windows and forecasts.
 
 mod close;
+mod cut_off;
 mod devices;
 mod exchange;
+mod probes;
 mod rates;
 mod shard;
 

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use flowseer_schemas::messages::{Gap, Volume};
 use flowseer_schemas::{Device, Hour};
 use flowseer_state::devices::{
-    Bytes, CloseLog, HistoryPosition, MatchTable, Reports, Summary, Threshold, keys,
+    Bytes, CloseLog, CutOff, HistoryPosition, MatchTable, PairTotals, Reports, Summary, Threshold, keys,
 };
 use flowseer_state::sums::{SENT, Side};
 use flowseer_state::{Changes, State};
 use foldhash::HashSet;
 
+use super::cut_off;
+use super::probes::ProbeTest;
 use crate::Result;
 use crate::deduplicate::{Layout, Ledger, Overlap};
-use crate::history::{History, sum, total};
+use crate::history::{History, directed, sum, total};
 use crate::settings::Settings;
 use crate::tally::{Counter, Tally};
 use crate::window::HourWindows;
@@ -46,6 +48,7 @@ pub struct Shard {
     pub windows: HourWindows,
     pub history: History,
     ledger: Ledger,
+    cut_off: CutOff,
     pub position: HistoryPosition,
     revision_hours: i64,
     threshold_hours: i64,
@@ -69,8 +72,8 @@ fn reported(reports: &Reports) -> impl Iterator<Item = (&Device, Bytes)> {
 /// What has to be added to `published` to make it `union`. A published volume never goes down, and never grows by
 /// more than has been `reported` since.
 fn growth(published: Bytes, union: Bytes, reported: Bytes) -> Bytes {
-    match (published, union, reported) {
-        (Bytes::Directed(published), Bytes::Directed(union), Bytes::Directed(reported)) => Bytes::Directed(
+    match (directed(published), union, reported) {
+        (Some(published), Bytes::Directed(union), Bytes::Directed(reported)) => Bytes::Directed(
             [0, 1].map(|side| union[side].saturating_sub(published[side]).min(reported[side])),
         ),
         _ => Bytes::Undirected(total(union).saturating_sub(total(published)).min(total(reported))),
@@ -138,7 +141,7 @@ impl Shard {
     }
 
     /// Adds the hour's bytes and its revisions to the history, each counted once. `room` is how many new senders, and
-    /// how many other new devices, this shard may take up.
+    /// how many other new devices, this shard may take up. Returns what was found of the hour's own overlaps.
     pub fn add_volumes(
         &mut self,
         room: [u64; 2],
@@ -146,7 +149,7 @@ impl Shard {
         overlaps: &MatchTable,
         tracked_since: Hour,
         tally: &mut Tally,
-    ) {
+    ) -> PairTotals {
         // More than an hour's worth leave, if a model with a shorter context has taken over.
         let before = self.position.tracked_since.unwrap_or(tracked_since);
         let leaving = self
@@ -165,13 +168,18 @@ impl Shard {
         let input = self.windows.frozen();
         tally.add(Counter::TooOldBytes, input.too_old_bytes);
         tally.add(Counter::OverDeviceLimitBytes, input.over_limit_bytes);
-        for (reports, _) in &input.hours {
+        let mut pair_totals = PairTotals::new();
+        for (reports, samples) in &input.hours {
+            let totals = if reports.hour == input.close { &mut pair_totals } else { &mut PairTotals::new() };
+            let probes = ProbeTest::new(reports, samples);
             let overlap = self.draft.overlaps.remove(&reports.hour);
-            let unions = overlap.as_ref().map(|overlap| overlap.unions(layout, overlaps)).unwrap_or_default();
+            let unions =
+                overlap.as_ref().map(|overlap| overlap.unions(layout, overlaps, totals)).unwrap_or_default();
             let mut unions = unions.into_iter().peekable();
             let places = self.history.places(reported(reports).map(|(device, _)| device));
             let mut additions = Vec::new();
-            for ((device, reported), place) in reported(reports).zip(places) {
+            let by_device = reports.rows.chunk_by(|a, b| a.0 == b.0);
+            for (((device, reported), place), rows) in reported(reports).zip(places).zip(by_device) {
                 while unions.next_if(|(other, _)| *other < device).is_some() {}
                 let bytes = unions.next_if(|(other, _)| *other == device).map_or(reported, |(_, union)| {
                     let published = place.map(|place| self.history.tracks()[place].bytes(reports.hour));
@@ -184,6 +192,9 @@ impl Shard {
                     Err(_) => Counter::VolumeBytes,
                 };
                 tally.add(counter, total(bytes));
+                let is_probed = probes.holds(rows)
+                    && place.is_none_or(|place| self.history.tracks()[place].has_only_probes());
+                let bytes = if is_probed { Bytes::Probes(total(bytes)) } else { bytes };
                 additions.extend(
                     (counter == Counter::VolumeBytes && total(bytes) > 0).then(|| (device.clone(), bytes)),
                 );
@@ -194,19 +205,26 @@ impl Shard {
             }
         }
         self.draft.refused = refused.into_iter().map(|newcomer| newcomer.device.clone()).collect();
+        pair_totals
     }
 
-    /// Ends the close with its thresholds. Returns the gap that it ends, and the devices that are no longer forecast.
+    /// Ends the close with its thresholds. Returns its gaps, and the devices that are no longer forecast.
     pub fn end_close(
         &mut self,
         thresholds: &[Threshold],
         tracked_since: Hour,
         volumes: &mut Vec<Volume>,
-    ) -> Result<(Option<Gap>, Vec<Arc<str>>)> {
+    ) -> Result<(Vec<Gap>, Vec<Arc<str>>)> {
         let Draft { refused, leaving, mut log, .. } = std::mem::take(&mut self.draft);
         let hour = log.close;
         log.thresholds = thresholds.to_vec();
         self.history.set_thresholds(thresholds);
+        let input = self.windows.frozen();
+        if cut_off::update(&mut self.cut_off, input, &self.ledger, &self.history)? {
+            self.unsaved.put(keys::cut_off(self.number), &self.cut_off)?;
+        }
+        log.unobserved = cut_off::unobserved(&self.cut_off, &input.outages);
+        let outages = cut_off::gaps(&input.outages);
         self.history.log(&log, &mut self.unsaved)?;
         for (&of, additions) in &log.additions {
             volumes.extend(self.history.volumes(of, hour + 1, additions.iter().map(|(device, _)| device)));
@@ -228,11 +246,11 @@ impl Shard {
             }
         }
         self.ledger.age(hour, hour + 1 - self.revision_hours, &mut self.unsaved)?;
-        let gap = self.follow_gap(hour);
+        let gaps = self.follow_gap(hour).into_iter().chain(outages).collect();
         self.position.last_closed = Some(hour);
         self.position.tracked_since = Some(tracked_since);
         self.forget_old_hours();
-        Ok((gap, dropped))
+        Ok((gaps, dropped))
     }
 
     /// Returns the gap that `hour` ends, if any.
@@ -244,7 +262,12 @@ impl Shard {
         let still_missing = self.history.threshold(hour).is_none().then_some(hour);
         let start =
             std::mem::replace(&mut self.position.gap_since, still_missing).filter(|&start| start < end)?;
-        Some(Gap { start: start.first_second(), end: end.first_second(), stream: None })
+        Some(Gap {
+            start: start.first_second(),
+            end: end.first_second(),
+            stream: None,
+            exporters: Vec::new(),
+        })
     }
 
     fn forget_old_hours(&mut self) {
@@ -277,6 +300,7 @@ impl Shard {
             windows: HourWindows::restore(&settings.devices, state, number)?,
             history: History::restore(state, number, oldest_revisable)?,
             ledger: Ledger::restore(state, number)?,
+            cut_off: flowseer_state::get(state, &keys::cut_off(number))?,
             position,
             revision_hours,
             threshold_hours: settings.threshold.window_hours.into(),

@@ -5,8 +5,10 @@
 mod combined;
 mod coverage;
 mod jump;
+mod outages;
 mod partition;
 
 pub(crate) use self::combined::CombinedWatermark;
 pub use self::jump::believes;
+pub(crate) use self::outages::Outages;
 pub(crate) use self::partition::Watermark;

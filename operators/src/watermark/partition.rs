@@ -23,11 +23,13 @@ pub struct Watermark {
     pub state: PartitionWatermark,
     /// Since the last update.
     coverage: Coverage,
+    /// When collectors died while another was listening. The caller takes these out.
+    pub deaths: Vec<Millis>,
 }
 
 impl Watermark {
     pub fn restore(state: PartitionWatermark) -> Self {
-        Self { state, coverage: Coverage::default() }
+        Self { state, ..Self::default() }
     }
 
     pub fn second(&self) -> Option<Second> {
@@ -127,7 +129,13 @@ impl Watermark {
         self.coverage.heartbeats.insert(first..covered.end.second());
 
         // Being behind another collector's clock is not enough to be given up on: that clock may be the wrong one.
-        collectors.retain(|_, other| to - other.to <= timeout || *listening_time - other.heard_at <= timeout);
+        let is_dead =
+            |other: &Collector| to - other.to > timeout && *listening_time - other.heard_at > timeout;
+        let dead =
+            Vec::from_iter(collectors.extract_if(.., |_, other| is_dead(other)).map(|(_, other)| other.to));
+        // With no other collector listening, that time is a gap for all exporters anyway.
+        self.deaths
+            .extend(dead.into_iter().filter(|&death| collectors.values().any(|other| other.from <= death)));
         self.follow_collectors(timeout);
         Ok(())
     }

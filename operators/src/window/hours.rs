@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowseer_schemas::{Device, Hour, SHARDS};
-use flowseer_state::devices::{Observation, OpenHour, Reports, Samples, WindowPosition, keys};
-use flowseer_state::sums::{DeviceBytes, DeviceSums, Point, PointSums, SENT};
+use flowseer_schemas::{Address, Device, Hour, SHARDS};
+use flowseer_state::devices::{Absence, Observation, OpenHour, Reports, Samples, WindowPosition, keys};
+use flowseer_state::sums::{DeviceBytes, DeviceSums, Outage, Point, PointSums, SENT};
 use flowseer_state::{Changes, State};
 use foldhash::{HashMap, HashSet};
 
@@ -37,6 +37,7 @@ struct Window {
     devices: Option<HashSet<Device>>,
     too_old_bytes: u64,
     over_limit_bytes: u64,
+    outages: BTreeMap<Address, Absence>,
 }
 
 impl Window {
@@ -78,13 +79,16 @@ impl Window {
             close,
             has_records,
             hours: self.hours.iter().map(of_hour).collect(),
+            outages: self.outages.clone(),
             too_old_bytes,
             over_limit_bytes,
         }
     }
 
-    fn restore(OpenHour { has_records, hours, too_old_bytes, over_limit_bytes, .. }: OpenHour) -> Self {
-        let mut window = Self { has_records, too_old_bytes, over_limit_bytes, ..Self::default() };
+    fn restore(
+        OpenHour { has_records, hours, outages, too_old_bytes, over_limit_bytes, .. }: OpenHour,
+    ) -> Self {
+        let mut window = Self { has_records, outages, too_old_bytes, over_limit_bytes, ..Self::default() };
         for (Reports { hour, points, rows, .. }, samples) in hours {
             rows.into_iter().for_each(|(device, place, bytes)| {
                 window.add(hour, points[place as usize], [(device, bytes)])
@@ -122,6 +126,23 @@ impl HourWindows {
             let close = close.max(earliest);
             self.unsaved.insert(close);
             self.open.entry(close).or_default().has_records |= hour == close;
+        }
+        for Outage { exporter, start, end } in sums.outages {
+            for hour in (start.hour().max(earliest).0..=(end - 1).hour().0).map(Hour) {
+                let [start, end] =
+                    [start, end].map(|second| second.clamp(hour.first_second(), (hour + 1).first_second()));
+                let known = self.open.entry(hour).or_default().outages.entry(exporter).or_insert(Absence {
+                    start,
+                    end,
+                    seconds: 0,
+                });
+                *known = Absence {
+                    start: known.start.min(start),
+                    end: known.end.max(end),
+                    seconds: known.seconds + (end - start),
+                };
+                self.unsaved.insert(hour);
+            }
         }
         for PointSums { close, hour, point, devices, sample } in sums.points {
             let close = close.max(earliest);

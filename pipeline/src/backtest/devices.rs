@@ -128,9 +128,10 @@ impl Recorder {
             (output.origin - 1, |hours: &Range<Hour>| hours.start.first_second()..hours.end.first_second());
         if self.hours.contains(&hour) {
             self.trace.tally.merge(&output.tally);
+            output.thresholds.iter().for_each(|threshold| self.trace.overlaps.add(&threshold.overlaps));
             self.trace.cover(seconds(&(hour..output.origin)));
         }
-        self.trace.note_gaps(output.gap.clone(), &seconds(&self.hours));
+        self.trace.note_gaps(output.gaps.clone(), &seconds(&self.hours));
         let settled = self.outcomes.observe(&output);
         if let Some(tables) = &mut self.tables {
             let revised = output

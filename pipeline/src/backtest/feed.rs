@@ -50,7 +50,7 @@ impl Feed<'_> {
         send(&self.rates, RatePiece::Counts(aggregated.rate_counts()))?;
         if counted {
             let Aggregated { tally, exporters, abandoned, .. } = aggregated;
-            self.folder.observed.merge(&Observed { tally, exporters });
+            self.folder.observed.merge(&Observed { tally, exporters, ..Observed::default() });
             for set in abandoned {
                 self.folder.set_aside(Counter::UndecodableMessages, set.into())?;
             }

@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use flowseer_decoding::message::Format;
 use flowseer_decoding::text::cells::Calendar;
-use flowseer_operators::aggregate::table_hour;
 use flowseer_operators::aggregate::{Aggregator, Message, Stages};
 use flowseer_operators::settings::Settings;
+use flowseer_operators::table::VolumesTable;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::messages::Rate;
 
@@ -21,7 +21,7 @@ pub fn replay(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut F
     if !inputs.has_tables() {
         replay_flows(inputs, settings, stages, feed)?;
     } else {
-        stages.devices.then(|| replay_volumes(inputs, settings.flows.calendar()?, feed)).transpose()?;
+        stages.devices.then(|| replay_volumes(inputs, settings, feed)).transpose()?;
         stages.rates.then(|| replay_rates(inputs, settings.flows.calendar()?, feed)).transpose()?;
     }
     let source = match &inputs.files[..] {
@@ -69,18 +69,19 @@ fn replay_flows(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut
 }
 
 /// Rows of one device in one hour add up, and an hour with no row is a gap.
-fn replay_volumes(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> Result<()> {
-    let (count, mut points) = table::read(inputs, Kind::Volumes, calendar, &mut |row| {
+fn replay_volumes(inputs: &Inputs, settings: &Settings, feed: &mut Feed<'_>) -> Result<()> {
+    let (count, mut points) = table::read(inputs, Kind::Volumes, settings.flows.calendar()?, &mut |row| {
         feed.folder.set_aside(Counter::UnreadableRows, row)
     })?;
     let progress = progress_bar(count, "forecasting");
+    let table = VolumesTable::new(&settings.devices);
     while let Some(hour) = points.peek().map(|point| point.time.hour()) {
         let mut volumes = Vec::new();
         while let Some(Point { name, value, .. }) = points.next_if(|point| point.time.hour() == hour)? {
             volumes.push((name, value));
         }
         progress.inc(volumes.len() as u64);
-        send(&feed.devices, table_hour(hour, volumes))?;
+        send(&feed.devices, table.hour(hour, volumes, &mut feed.folder.observed.tally))?;
     }
     Ok(())
 }

@@ -49,7 +49,7 @@ enum Only {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Captures, files of flows, or tables with `time,device,bytes` or `time,flows[,stream]`; or folders of them
+    /// Captures, files of flows, or tables with `time,device,bytes` or `time,flows[,stream]`; or folders of them; `-` is standard input
     #[arg(required_unless_present = "topic", conflicts_with_all = ["topic", "from", "to"], value_name = "FILE")]
     files: Vec<PathBuf>,
     /// A flows topic to read, in place of files. The live pipeline is not disturbed

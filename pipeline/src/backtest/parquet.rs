@@ -155,5 +155,12 @@ pub fn anomalies(events: &[Anomaly]) -> Vec<ArrayRef> {
 
 pub fn gaps(rows: &[Gap]) -> Vec<ArrayRef> {
     let streams: StringArray = rows.iter().map(|row| row.stream.as_deref()).collect();
-    vec![times(rows, |row| row.start.start()), times(rows, |row| row.end.start()), Arc::new(streams)]
+    let exporters: StringArray =
+        rows.iter().map(|row| (!row.exporters.is_empty()).then(|| row.exporters.join(" "))).collect();
+    vec![
+        times(rows, |row| row.start.start()),
+        times(rows, |row| row.end.start()),
+        Arc::new(streams),
+        Arc::new(exporters),
+    ]
 }

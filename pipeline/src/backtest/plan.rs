@@ -7,6 +7,8 @@ use flowseer_operators::tally::Tally;
 use flowseer_schemas::Second;
 use flowseer_schemas::messages::Gap;
 
+use crate::observed::Overlaps;
+
 /// So many gaps and anomalies are listed. The tables have them all.
 pub const LISTED: usize = 100;
 
@@ -22,6 +24,7 @@ pub struct Plan {
 #[derive(Default)]
 pub struct Trace {
     pub tally: Tally,
+    pub overlaps: Overlaps,
     pub covered: Option<Range<Second>>,
     pub gaps: Vec<Gap>,
 }

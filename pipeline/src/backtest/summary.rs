@@ -94,7 +94,10 @@ impl Summary {
             (own.into_parts(), against.map(|results| results.into_parts().0));
         // The rate stage's, if there is one, is to the second.
         let covered = traces.iter().rev().find_map(|trace| trace.covered.clone());
-        traces.iter().for_each(|trace| folder.observed.tally.merge(&trace.tally));
+        for trace in &traces {
+            folder.observed.tally.merge(&trace.tally);
+            folder.observed.overlaps.add(&trace.overlaps.0);
+        }
         let (mut gaps, mut table) =
             (Vec::from_iter(traces.into_iter().flat_map(|trace| trace.gaps)), folder.table(Table::Gaps)?);
         table.write(&gaps, parquet::gaps)?;

@@ -60,7 +60,7 @@ fn sample(
     })?;
     outcome?;
     let Aggregated { tally, exporters, .. } = aggregator.take(0..partitions, partitions)?;
-    let observed = Observed { tally, exporters };
+    let observed = Observed { tally, exporters, ..Observed::default() };
 
     let (records, exporters) = (observed.tally.get(Counter::Records), observed.exporters.iter().count());
     let found = format!(

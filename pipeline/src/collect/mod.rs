@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use flowseer_decoding::datagram::Datagram;
+use flowseer_decoding::datagram::{Datagram, Delivery};
 use flowseer_operators::networks::Networks;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::{Millis, Second};
@@ -131,12 +131,17 @@ impl Collector<'_> {
             let is_in_doubt = self.clock().is_in_doubt();
             for socket in ready {
                 socket.receive(&mut buffers, |sender, payload| {
-                    let datagram = Datagram { exporter: sender.into(), received, payload };
+                    let datagram = Datagram {
+                        exporter: sender.ip().into(),
+                        received,
+                        payload,
+                        delivery: Delivery::from_port(sender.port()),
+                    };
                     observed.tally.add(Counter::ReceivedDatagrams, 1);
                     if !self.allowed.contains(datagram.exporter) {
                         observed.tally.add(Counter::RefusedDatagrams, 1);
                         if !std::mem::replace(&mut refused_before, true) {
-                            warn!("{sender} is not in `collect.allowed`");
+                            warn!("{} is not in `collect.allowed`", sender.ip());
                         }
                         return;
                     }

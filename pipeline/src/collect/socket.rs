@@ -65,7 +65,7 @@ impl Socket {
     }
 
     /// Visits the datagrams that are waiting, up to a batch.
-    pub fn receive(&self, buffers: &mut Buffers, mut visit: impl FnMut(IpAddr, &[u8])) -> io::Result<()> {
+    pub fn receive(&self, buffers: &mut Buffers, mut visit: impl FnMut(SocketAddr, &[u8])) -> io::Result<()> {
         // SAFETY: these are plain C structs, for which all zeros is a valid value.
         let (mut senders, mut pieces, mut headers): (
             [libc::sockaddr_in6; BATCH],
@@ -98,7 +98,10 @@ impl Socket {
                 libc::AF_INET => IpAddr::from(sender.sin6_flowinfo.to_ne_bytes()),
                 _ => IpAddr::from(sender.sin6_addr.s6_addr),
             };
-            visit(address, &buffer[..header.msg_len as usize]);
+            visit(
+                SocketAddr::new(address, u16::from_be(sender.sin6_port)),
+                &buffer[..header.msg_len as usize],
+            );
         }
         Ok(())
     }

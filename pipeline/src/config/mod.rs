@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use figment::Figment;
 use figment::providers::{Env, Format, Toml};
 use flowseer_kafka::KafkaConfig;
@@ -117,7 +117,7 @@ impl Config {
         for (key, value) in overrides.iter().filter(|(key, _)| is_text(key.as_str())) {
             sources = sources.merge((key.as_str(), value));
         }
-        let config: Self = sources.extract().map_err(|error| {
+        let mut config: Self = sources.extract().map_err(|error| {
             // A syntax error quotes its line, which may hold a secret.
             let problem = error.kind.to_string();
             let is_quoted = |line: &&str| {
@@ -135,7 +135,27 @@ impl Config {
         config.collect.validate()?;
         within("inference.threads", config.inference.threads.map_or(1, NonZeroUsize::get), 1..=256, "")?;
         config.settings().validate()?;
+        config.read_names()?;
         Ok(config)
+    }
+
+    fn read_names(&mut self) -> Result<()> {
+        let Some(path) = &self.devices.names else { return Ok(()) };
+        let names = crate::files::names::read(path)
+            .with_context(|| format!("setting `devices.names`: cannot use {}", path.display()))?;
+        let is_known = |site: &&str| {
+            self.exporters
+                .iter()
+                .any(|entry| entry.site.as_ref().is_some_and(|known| known.to_lowercase() == *site))
+        };
+        if let Some(site) = names.sites().find(|site| !is_known(site)) {
+            bail!(
+                "setting `devices.names`: {} has the site {site:?}, which no entry of `exporters` has",
+                path.display()
+            );
+        }
+        self.devices.name_table = names.into();
+        Ok(())
     }
 
     /// The part that the operators go by.

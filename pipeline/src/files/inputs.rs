@@ -3,18 +3,20 @@
 use std::collections::HashSet;
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use flowseer_decoding::capture::is_capture;
+use flowseer_decoding::capture::{is_capture, is_ipfix_file};
 use flowseer_decoding::text::fields::{Columns, Fields};
 use flowseer_decoding::text::objects::{Objects, Piece};
 use flowseer_decoding::text::rows::Header;
 use indicatif::ProgressBar;
+use tempfile::TempDir;
 use tracing::warn;
 use walkdir::WalkDir;
 
 use super::table::Layout;
-use super::{cannot_read, progress_bar, rows};
+use super::{cannot_read, copies, progress_bar, rows};
 
 /// How much of a file is searched for a flow in JSON.
 const SEARCHED_BYTES: u64 = 1 << 20;
@@ -41,14 +43,10 @@ impl Kind {
 
     /// The inner error says why a file that can be read is no input.
     fn of(path: &Path) -> Result<Result<Self, &'static str>> {
-        ensure!(path.metadata()?.is_file(), "it is not a regular file, and input is read more than once");
         let mut input = super::open(path, &ProgressBar::hidden())?;
         match input.fill_buf()? {
             [] => return Ok(Err("it is empty")),
-            start if is_capture(start) => return Ok(Ok(Self::Capture)),
-            [0x0c, 0xa5, ..] | [0xa5, 0x0c, ..] => {
-                return Ok(Err("it is nfcapd's own format; convert it with `nfdump -o json`"));
-            }
+            start if is_capture(start) || is_ipfix_file(start) => return Ok(Ok(Self::Capture)),
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Ok(Err("it is UTF-16; save it as UTF-8")),
             _ => {}
         }
@@ -66,8 +64,8 @@ impl Kind {
             }
         }
         Ok(rows::header(path)?.as_ref().and_then(Self::of_header).ok_or(
-            "it is no capture, holds no flows with an address and bytes, and is no table with the columns \
-             `time,device,bytes` or `time,flows`",
+            "its format is not recognised. flowseer reads packet captures, IPFIX and nfcapd files, flows in JSON or in a \
+             table whose header names an address and bytes, and tables with the columns `time,device,bytes` or `time,flows`",
         ))
     }
 }
@@ -78,6 +76,8 @@ pub struct Inputs {
     /// Files in folders that are no input.
     pub skipped: u64,
     seen: HashSet<PathBuf>,
+    /// Where the files are that stand in for others.
+    pub(super) copies: Vec<Arc<TempDir>>,
 }
 
 impl Inputs {
@@ -88,8 +88,8 @@ impl Inputs {
                 inputs.add_folder(path)?;
                 continue;
             }
-            match Kind::of(path).with_context(|| cannot_read(path))? {
-                Ok(kind) => inputs.add(path, kind)?,
+            match inputs.add(path)? {
+                Ok(()) => {}
                 // Collectors leave such files for a quiet spell, and a wildcard names them with the rest.
                 Err(why @ "it is empty") if paths.len() > 1 => inputs.skip(path, why),
                 Err(why) => return Err(anyhow!(why).context(cannot_read(path))),
@@ -118,10 +118,7 @@ impl Inputs {
             let entry = entry.with_context(|| cannot_read(folder))?;
             // A link such as Zeek's `current` leads to files that are there already.
             if entry.file_type().is_file() && !self.seen.contains(&entry.path().canonicalize()?) {
-                match Kind::of(entry.path()).with_context(|| cannot_read(entry.path()))? {
-                    Ok(kind) => self.add(entry.path(), kind)?,
-                    Err(why) => self.skip(entry.path(), why),
-                }
+                self.add(entry.path())?.unwrap_or_else(|why| self.skip(entry.path(), why));
             }
         }
         ensure!(
@@ -132,14 +129,23 @@ impl Inputs {
         Ok(())
     }
 
-    fn add(&mut self, path: &Path, kind: Kind) -> Result<()> {
-        ensure!(
-            self.seen.insert(path.canonicalize()?),
-            "{} is named twice, and would count twice",
-            path.display()
-        );
-        self.files.push((path.to_owned(), kind));
-        Ok(())
+    /// The inner error says why a file that can be read is no input.
+    fn add(&mut self, path: &Path) -> Result<Result<(), &'static str>> {
+        let mut readable = path.to_owned();
+        for make_copy in [copies::of_stream, copies::of_nfcapd_file] {
+            if let Some((folder, copy)) = make_copy(&readable).with_context(|| cannot_read(path))? {
+                self.copies.push(Arc::new(folder));
+                readable = copy;
+            }
+        }
+        let kind = match Kind::of(&readable).with_context(|| cannot_read(path))? {
+            Ok(kind) => kind,
+            Err(why) => return Ok(Err(why)),
+        };
+        let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        ensure!(self.seen.insert(identity), "{} is named twice, and would count twice", path.display());
+        self.files.push((readable, kind));
+        Ok(Ok(()))
     }
 
     fn skip(&mut self, path: &Path, why: &str) {

@@ -1,7 +1,9 @@
 //! Input files: found, unpacked, read and put in order of time.
 
 pub mod capture;
+mod copies;
 mod inputs;
+pub mod names;
 mod reading;
 pub mod recording;
 mod rows;

@@ -13,6 +13,9 @@ use tracing::warn;
 
 use super::{Kind, Rejected, cannot_read, rows};
 
+/// After so many rows, of which none could be read, the rest of a file is not tried.
+const HOPELESS_ROWS: u64 = 1_000;
+
 pub type Reject<'a> = dyn FnMut(Rejected) -> Result<()> + 'a;
 
 pub struct Reading<'a, 'b> {
@@ -117,6 +120,15 @@ impl<'a, 'b> Reading<'a, 'b> {
             Err(Unclear::Invalid(reason)) => {
                 let rejected = Rejected::new(self.path, format!("line {line}"), reason);
                 self.rejected += 1;
+                if let Some(first) =
+                    self.first_rejected.as_ref().filter(|_| self.read == 0 && self.rejected == HOPELESS_ROWS)
+                {
+                    bail!(
+                        "its first {HOPELESS_ROWS} rows are unreadable, from {} on: {}",
+                        first.place,
+                        first.reason
+                    );
+                }
                 self.first_rejected.get_or_insert_with(|| rejected.clone());
                 (self.reject)(rejected)
             }

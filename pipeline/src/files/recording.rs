@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use flowseer_decoding::capture::{Capture, Content};
-use flowseer_decoding::datagram::{Datagram, is_flow_export};
+use flowseer_decoding::capture::{Capture, Content, IpfixFile, is_ipfix_file};
+use flowseer_decoding::datagram::{Datagram, Delivery, is_flow_export};
 use flowseer_decoding::text::cells::Calendar;
 use flowseer_decoding::{Address, Flow};
 use flowseer_schemas::raw::Heartbeat;
@@ -29,13 +29,19 @@ pub struct Packet {
     file: Arc<Path>,
     number: u64,
     exporter: Address,
+    port: u16,
     received: Millis,
     payload: Vec<u8>,
 }
 
 impl Packet {
     pub fn datagram(&self) -> Datagram<'_> {
-        Datagram { exporter: self.exporter, received: self.received, payload: &self.payload }
+        Datagram {
+            exporter: self.exporter,
+            received: self.received,
+            payload: &self.payload,
+            delivery: Delivery::from_port(self.port),
+        }
     }
 
     pub fn rejected(&self, reason: impl ToString) -> Rejected {
@@ -61,13 +67,20 @@ impl Event {
     }
 }
 
-struct CaptureFile(Arc<Path>, Capture<Box<dyn BufRead>>);
+/// A packet capture or an IPFIX file.
+struct CaptureFile(Arc<Path>, Box<dyn Iterator<Item = (u64, Content)>>);
 
 impl CaptureFile {
-    fn open(path: &Path, progress: &ProgressBar) -> Result<Box<Self>> {
-        let capture =
-            super::open(path, progress).and_then(|input| Capture::new(input).map_err(anyhow::Error::msg));
-        Ok(Box::new(Self(path.into(), capture.with_context(|| cannot_read(path))?)))
+    /// `number` tells it from the other files.
+    fn open(path: &Path, number: usize, progress: &ProgressBar) -> Result<Box<Self>> {
+        let open = || -> Result<Box<dyn Iterator<Item = _>>> {
+            let mut input = super::open(path, progress)?;
+            if is_ipfix_file(input.fill_buf()?) {
+                return Ok(Box::new(IpfixFile::new(input, 1 + (number % usize::from(u16::MAX)) as u16)));
+            }
+            Ok(Box::new(Capture::new(input).map_err(anyhow::Error::msg)?))
+        };
+        Ok(Box::new(Self(path.into(), open().with_context(|| cannot_read(path))?)))
     }
 }
 
@@ -76,9 +89,14 @@ impl Iterator for CaptureFile {
 
     fn next(&mut self) -> Option<Event> {
         Some(match self.1.next()? {
-            (number, Content::Udp { sender, received, payload }) => {
-                Event::Datagram(Packet { file: self.0.clone(), number, exporter: sender, received, payload })
-            }
+            (number, Content::Udp { sender, port, received, payload }) => Event::Datagram(Packet {
+                file: self.0.clone(),
+                number,
+                exporter: sender,
+                port,
+                received,
+                payload,
+            }),
             (_, Content::NotUdp) => Event::NotUdp,
             (number, Content::Unreadable(reason)) => {
                 Event::Unreadable(Rejected::new(&self.0, format!("packet {number}"), reason))
@@ -97,6 +115,8 @@ pub struct Recording {
     last_heartbeat: Option<Second>,
     /// Counts the bytes of captures, and flows.
     progress: ProgressBar,
+    /// Captures are opened later, and may be among these.
+    _copies: Vec<Arc<tempfile::TempDir>>,
 }
 
 impl Recording {
@@ -107,8 +127,8 @@ impl Recording {
         for (path, kind) in &inputs.files {
             match kind {
                 Kind::Capture => {
-                    let first =
-                        CaptureFile::open(path, &ProgressBar::hidden())?.find_map(|event| event.received());
+                    let first = CaptureFile::open(path, 0, &ProgressBar::hidden())?
+                        .find_map(|event| event.received());
                     waiting.push((first.unwrap_or_default(), path.as_path().into()));
                     captured += path.metadata()?.len();
                 }
@@ -137,6 +157,7 @@ impl Recording {
             opened: 0,
             flows: flows.finish()?,
             last_heartbeat: None,
+            _copies: inputs.copies.clone(),
             progress,
         })
     }
@@ -161,7 +182,7 @@ impl Recording {
                 "more than {MAX_OPEN_FILES} captures overlap in time at {first}"
             );
             self.opened += 1;
-            self.queue((first, self.opened), CaptureFile::open(&path, &self.progress)?);
+            self.queue((first, self.opened), CaptureFile::open(&path, self.opened, &self.progress)?);
         }
         let first_flow = self.flows.peek().map(|flow| flow.received);
         if let Some(first) = first_flow.filter(|&first| next_time(&self.open).is_none_or(|next| first < next))

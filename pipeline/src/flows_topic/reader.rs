@@ -1,33 +1,31 @@
 //! Reads the messages of a flows topic, in whichever format each is, and finds out what a topic holds.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use flowseer_decoding::Flow;
-use flowseer_decoding::datagram::Datagram;
+use flowseer_decoding::datagram::{Datagram, Delivery, Tunnel};
 use flowseer_decoding::message::{DetectedFormat, Format, goflow2, json_flows};
 use flowseer_decoding::text::cells::Calendar;
 use flowseer_decoding::text::fields::KeyOrder;
 use flowseer_operators::aggregate::{Aggregator, Message};
 use flowseer_operators::settings::FlowSettings;
-use flowseer_schemas::raw::{HEARTBEAT_HEADER, Heartbeat, RECEIVED_HEADER, RECORDS_HEADER, VERSION};
+use flowseer_schemas::raw::{
+    DECAPSULATION_HEADER, HEARTBEAT_HEADER, Heartbeat, PORT_HEADER, RECEIVED_HEADER, RECORDS_HEADER,
+    USE_SOURCE_ADDRESS_HEADER, VERSION,
+};
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Millis};
 use rdkafka::Message as _;
-use rdkafka::bindings::{rd_kafka_header_get_last, rd_kafka_message_headers};
+use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
 use rdkafka::message::BorrowedMessage;
 use tracing::info;
 
 use crate::clock::{self, Shutdown};
 use flowseer_kafka::Cluster;
-
-static HEARTBEAT: LazyLock<CString> = LazyLock::new(|| CString::new(HEARTBEAT_HEADER).unwrap_or_default());
-static RECEIVED: LazyLock<CString> = LazyLock::new(|| CString::new(RECEIVED_HEADER).unwrap_or_default());
-static RECORDS: LazyLock<CString> = LazyLock::new(|| CString::new(RECORDS_HEADER).unwrap_or_default());
 
 const MAX_HEARTBEAT_BYTES: usize = 512;
 /// How many messages at the end of each partition tell what a topic holds.
@@ -41,6 +39,7 @@ struct Headers<'a> {
     heartbeat: Option<&'a [u8]>,
     received: Option<&'a [u8]>,
     records: Option<&'a [u8]>,
+    delivery: Delivery,
 }
 
 impl<'a> Headers<'a> {
@@ -51,21 +50,44 @@ impl<'a> Headers<'a> {
         if unsafe { rd_kafka_message_headers(message.ptr(), &mut headers) } as i32 != 0 {
             return Self::default();
         }
-        let named = |name: &CStr| {
-            let (mut value, mut length) = (std::ptr::null(), 0);
-            // SAFETY: the headers and their values belong to the message, and last as long as it does.
-            unsafe {
-                let found =
-                    rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut length) as i32 == 0;
-                (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length))
+        let mut found = Self::default();
+        for index in 0.. {
+            let (mut name, mut value, mut length) = (std::ptr::null(), std::ptr::null(), 0);
+            // SAFETY: the headers, their names and their values belong to the message, and last as long as it does.
+            let (name, value) = unsafe {
+                if rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length) as i32 != 0 {
+                    break;
+                }
+                (
+                    CStr::from_ptr(name).to_bytes(),
+                    (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length)),
+                )
+            };
+            let is = |wanted: &str| name == wanted.as_bytes();
+            match value {
+                _ if is(RECEIVED_HEADER) => found.received = value,
+                _ if is(HEARTBEAT_HEADER) => found.heartbeat = value,
+                _ if is(RECORDS_HEADER) => found.records = value,
+                Some(digits) if is(PORT_HEADER) => found.delivery.port = number(digits).unwrap_or(0),
+                Some(digits) if is(USE_SOURCE_ADDRESS_HEADER) => {
+                    found.delivery.use_source_address = digits == b"1"
+                }
+                Some(digits) if is(DECAPSULATION_HEADER) => {
+                    found.delivery.decapsulation = number(digits).and_then(Tunnel::from_number)
+                }
+                _ => {}
             }
-        };
-        Self { heartbeat: named(&HEARTBEAT), received: named(&RECEIVED), records: named(&RECORDS) }
+        }
+        found
     }
 
     fn are_present(&self) -> bool {
         self.heartbeat.or(self.received).or(self.records).is_some()
     }
+}
+
+fn number<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+    str::from_utf8(digits).ok()?.parse().ok()
 }
 
 pub fn written(message: &BorrowedMessage<'_>) -> Millis {
@@ -188,16 +210,21 @@ fn datagram<'a>(
     written: Millis,
 ) -> Result<Datagram<'a>, String> {
     let received = match headers.received {
-        Some(digits) => str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).map(Millis),
+        Some(digits) => number(digits).map(Millis),
         None => Some(written),
     };
     let received = received.ok_or("the `received` header does not hold Unix milliseconds")?;
     let key = message.key().and_then(|key| str::from_utf8(key).ok()).unwrap_or_default();
-    let exporter = key.parse::<IpAddr>().or_else(|_| key.parse().map(|socket: SocketAddr| socket.ip()));
+    let sender = key
+        .parse::<IpAddr>()
+        .map(|address| SocketAddr::new(address, headers.delivery.port))
+        .or_else(|_| key.parse());
+    let sender = sender.map_err(|_| "its key is not the exporter's IP address")?;
     Ok(Datagram {
-        exporter: exporter.map_err(|_| "its key is not the exporter's IP address")?.into(),
+        exporter: sender.ip().into(),
         received,
         payload,
+        delivery: Delivery { port: sender.port(), ..headers.delivery },
     })
 }
 

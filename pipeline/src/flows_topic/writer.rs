@@ -5,11 +5,14 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use flowseer_decoding::datagram::Datagram;
+use flowseer_decoding::datagram::{Datagram, Delivery};
 use flowseer_decoding::{Address, Flow};
 use flowseer_operators::settings::FlowSettings;
 use flowseer_schemas::Millis;
-use flowseer_schemas::raw::{HEARTBEAT_HEADER, Heartbeat, RECEIVED_HEADER, RECORDS_HEADER, VERSION};
+use flowseer_schemas::raw::{
+    DECAPSULATION_HEADER, HEARTBEAT_HEADER, Heartbeat, PORT_HEADER, RECEIVED_HEADER, RECORDS_HEADER,
+    USE_SOURCE_ADDRESS_HEADER, VERSION,
+};
 use flowseer_schemas::topics::Topic;
 use rdkafka::Message;
 use rdkafka::producer::Producer;
@@ -23,8 +26,18 @@ const TAIL_MESSAGES: i64 = 1_000;
 pub const METADATA_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn datagram_message(topic: Topic, datagram: Datagram<'_>) -> Outgoing {
+    let Delivery { port, use_source_address, decapsulation } = datagram.delivery;
+    let optional = [
+        (PORT_HEADER, port.into()),
+        (USE_SOURCE_ADDRESS_HEADER, use_source_address.into()),
+        (DECAPSULATION_HEADER, decapsulation.map_or(0, |tunnel| tunnel as i64)),
+    ];
+    let numbers = [(RECEIVED_HEADER, datagram.received.0)]
+        .into_iter()
+        .chain(optional.into_iter().filter(|&(_, number)| number != 0));
+    let texts = Vec::from_iter(numbers.map(|(name, number)| (name, number.to_string())));
     Outgoing {
-        headers: headers(&[(RECEIVED_HEADER, &datagram.received.0.to_string())]),
+        headers: headers(&Vec::from_iter(texts.iter().map(|(name, text)| (*name, text.as_str())))),
         ..Outgoing::new(topic, Some(datagram.exporter.to_string().into()), Some(datagram.payload.to_vec()))
     }
 }

@@ -251,7 +251,11 @@ impl Role<Observed> for AggregateRole {
             .abandoned
             .into_iter()
             .for_each(|set| set_aside(outbox, self.dead_letters.of_held_data(set)));
-        outbox.observed.merge(&Observed { tally: aggregated.tally, exporters: aggregated.exporters });
+        outbox.observed.merge(&Observed {
+            tally: aggregated.tally,
+            exporters: aggregated.exporters,
+            ..Observed::default()
+        });
 
         let progress = self.partitions.keys().map(|&number| (number, self.progress(number))).collect();
         self.alignment.update(&progress, count, input);

@@ -48,7 +48,7 @@ impl DeadLetters {
 
     /// For a message that was held back, and turns out to be of no use.
     pub fn of_held_message(&mut self, message: aggregate::Message<'_>, fault: Fault) -> Option<Outgoing> {
-        let aggregate::Message::Datagram(Datagram { exporter, received, payload }) = message else {
+        let aggregate::Message::Datagram(Datagram { exporter, received, payload, .. }) = message else {
             return None;
         };
         Some(self.of_held_data(Abandoned { exporter, received, payload: payload.to_vec(), fault }))

@@ -119,8 +119,9 @@ fn publish(output: DeviceOutput, outbox: &mut Outbox) {
         .publish(Topic::DeviceForecasts, output.forecasts.into_messages(), |forecast| Some(&forecast.device));
     outbox.withdraw(Topic::DeviceForecasts, output.dropped);
     if output.has_first_shard {
+        output.thresholds.iter().for_each(|threshold| outbox.observed.overlaps.add(&threshold.overlaps));
         outbox.publish(Topic::Thresholds, output.thresholds, |_| None);
-        outbox.publish(Topic::Gaps, output.gap, |_| None);
+        outbox.publish(Topic::Gaps, output.gaps, |_| None);
     }
     outbox.observed.tally.merge(&output.tally);
     // Shards without a device have moved on too.

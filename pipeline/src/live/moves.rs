@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
-use flowseer_decoding::datagram::{Datagram, needs_templates};
+use flowseer_decoding::datagram::{Datagram, Delivery, needs_templates};
 use flowseer_decoding::message::Format;
 use flowseer_decoding::{Counts, Flow};
 use flowseer_kafka::state::StateTopic;
@@ -33,7 +33,7 @@ const MAX_COUNT_AGE: Duration = Duration::from_millis(50);
 const MAX_EXPORTERS: usize = 100_000;
 
 enum Content {
-    Datagram(Address, Vec<u8>),
+    Datagram(Address, Vec<u8>, Delivery),
     Flows(Vec<Flow>, Format),
 }
 
@@ -47,9 +47,12 @@ pub struct Held {
 impl Held {
     pub fn message(&self) -> Message<'_> {
         match &self.content {
-            Content::Datagram(exporter, payload) => {
-                Message::Datagram(Datagram { exporter: *exporter, received: self.received, payload })
-            }
+            Content::Datagram(exporter, payload, delivery) => Message::Datagram(Datagram {
+                exporter: *exporter,
+                received: self.received,
+                payload,
+                delivery: *delivery,
+            }),
             Content::Flows(flows, format) => Message::Flows(flows, *format),
         }
     }
@@ -178,7 +181,9 @@ impl Moves {
             return partition.inherit(number, &exporters, aggregator).map(|()| true);
         }
         let content = match message {
-            Message::Datagram(datagram) => Content::Datagram(datagram.exporter, datagram.payload.to_vec()),
+            Message::Datagram(datagram) => {
+                Content::Datagram(datagram.exporter, datagram.payload.to_vec(), datagram.delivery)
+            }
             Message::Flows(flows, format) => Content::Flows(flows.to_vec(), format),
             Message::Heartbeat(_) => return Ok(true),
         };

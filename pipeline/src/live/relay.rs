@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flowseer_decoding::Address;
-use flowseer_decoding::datagram::{Datagram, is_flow_export, sending_order};
+use flowseer_decoding::datagram::{Datagram, Delivery, is_flow_export, sending_order};
 use flowseer_decoding::message::akvorado::RawFlow;
 use flowseer_decoding::message::{DetectedFormat, Format};
 use flowseer_operators::settings::FlowSettings;
@@ -42,6 +42,7 @@ struct Unwrapped {
     exporter: Address,
     received: Millis,
     payload: Vec<u8>,
+    delivery: Delivery,
 }
 
 struct Waiting {
@@ -110,12 +111,13 @@ impl RelayRole {
             }
             look => return Err(format!("the topic is Akvorado's, and this looks like {look}")),
         };
-        let Datagram { exporter, received, payload } = raw.datagram().map_err(|fault| fault.to_string())?;
+        let Datagram { exporter, received, payload, delivery } =
+            raw.datagram().map_err(|fault| fault.to_string())?;
         check_time(received, written(message), self.max_skew)?;
         if !is_flow_export(payload) {
             return Err("its payload is not NetFlow, IPFIX or sFlow".to_owned());
         }
-        Ok(Unwrapped { exporter, received, payload: raw.payload })
+        Ok(Unwrapped { exporter, received, payload: raw.payload, delivery })
     }
 
     /// Slots before this one are whole. A partition that is idle holds none back.
@@ -206,7 +208,7 @@ impl Role<Observed> for RelayRole {
         ready.sort_by_cached_key(|(slot, datagram)| {
             (*slot, datagram.received, datagram.exporter, sending_order(&datagram.payload))
         });
-        for (slot, Unwrapped { exporter, received, payload }) in ready {
+        for (slot, Unwrapped { exporter, received, payload, delivery }) in ready {
             if let Some(second) = slot.filter(|_| slot > self.position.last_heartbeat) {
                 let partitions = input.partition_count(Topic::Relayed)?;
                 outbox.messages.extend(heartbeat_messages(
@@ -216,9 +218,10 @@ impl Role<Observed> for RelayRole {
                 )?);
                 self.position.last_heartbeat = slot;
             }
-            outbox
-                .messages
-                .push(datagram_message(Topic::Relayed, Datagram { exporter, received, payload: &payload }));
+            outbox.messages.push(datagram_message(
+                Topic::Relayed,
+                Datagram { exporter, received, payload: &payload, delivery },
+            ));
         }
         Ok(Work::Done)
     }

@@ -50,8 +50,12 @@ pub fn send(stamp: Stamp, aggregated: &mut Aggregated, outbox: &mut Outbox) -> R
     }
     for (shard, sums) in (0..).zip(aggregated.device_sums()) {
         let (full, points) = pack(sums.points.into_iter().flat_map(cut));
+        let outages = sums
+            .outages
+            .chunks(VALUES_PER_MESSAGE)
+            .map(|outages| DeviceSums { outages: outages.to_vec(), ..DeviceSums::default() });
         let full = full.into_iter().map(|points| DeviceSums { points, ..DeviceSums::default() });
-        for sums in full.chain([DeviceSums { points, ..sums }]) {
+        for sums in full.chain(outages).chain([DeviceSums { points, outages: Vec::new(), ..sums }]) {
             push(Topic::DeviceSums, shard, flowseer_state::encode(&Stamped(stamp, sums))?);
         }
     }

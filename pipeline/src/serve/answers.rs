@@ -69,6 +69,8 @@ pub struct Status {
     /// Since the pipeline began.
     pub records: u64,
     pub quality: Vec<QualityIssue>,
+    /// Of the last closed hour.
+    pub overlaps: Vec<flowseer_schemas::messages::Overlap>,
     /// Output messages that could not be read or kept.
     pub unusable_messages: u64,
 }

@@ -90,6 +90,14 @@ async fn status(extract::State(board): Shared) -> Json<Status> {
         gaps: board.gaps.view().0.iter().cloned().collect(),
         records: tally.get(Counter::Records),
         quality: quality(&tally),
+        overlaps: board
+            .thresholds
+            .view()
+            .0
+            .values()
+            .next_back()
+            .map(|last| last.overlaps.clone())
+            .unwrap_or_default(),
         unusable_messages: health.unusable,
     })
 }

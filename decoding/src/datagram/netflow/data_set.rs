@@ -1,12 +1,17 @@
 //! Reads a data set into the flow columns, one column after another.
 
-use super::domain::Domain;
+use flowseer_schemas::Millis;
+
+use super::domain::Rates;
 use super::element::Element::*;
 use super::element::set_of;
 use super::message::Header;
 use super::record::{OtherCounters, Record, Records};
+use super::template::Section;
 use super::times::TIME_ELEMENTS;
-use crate::{Column, FlowColumns, Sampling};
+use crate::datagram::{sampled_frame, sender};
+use crate::packet::IpPacket;
+use crate::{Column, Flow, FlowColumns, Sampling};
 
 const V4: u64 = set_of(&[SrcV4, DstV4]);
 const V6: u64 = set_of(&[SrcV6, DstV6]);
@@ -29,8 +34,41 @@ fn copy<T: Copy + Default>(
     }
 }
 
-pub fn read(records: Records<'_>, header: &Header, domain: &Domain, flows: &mut FlowColumns) {
-    let first = flows.add_run(records.count, header.domain.exporter, header.received, Some(header.exported));
+/// What is known of a data set beside its records.
+pub struct Context<'a> {
+    pub header: &'a Header,
+    pub rates: Rates<'a>,
+    pub boot: Option<Millis>,
+    /// Whether element 23 counts the reverse direction.
+    pub is_biflow: bool,
+}
+
+/// For records that hold the start of a packet in place of addresses. They are few, and go row by row.
+pub fn read_with_sections(
+    records: Records<'_>,
+    sections: &[Section<'_>],
+    context: &Context<'_>,
+    flows: &mut FlowColumns,
+) {
+    let mut stated = FlowColumns::default();
+    read(records, context, &mut stated);
+    let describe = |(mut flow, &section): (Flow, &Section<'_>)| {
+        let (frame, packet) = match section {
+            Section::Frame(frame) => (frame, IpPacket::in_ethernet(frame)),
+            Section::Ip(packet) => (packet, IpPacket::parse(packet)),
+        };
+        flow.packets = flow.packets.or(Some(1));
+        packet.into_iter().for_each(|packet| {
+            sampled_frame::describe(&mut flow, frame, packet, 0, context.header.decapsulation)
+        });
+        flow
+    };
+    flows.extend(&Vec::from_iter(stated.iter().zip(sections).map(describe)));
+}
+
+pub fn read(records: Records<'_>, context: &Context<'_>, flows: &mut FlowColumns) {
+    let Context { header, rates, boot, is_biflow } = *context;
+    let first = flows.add_run(records.count, sender(header.domain), header.received, Some(header.exported));
     let has_any = |elements: u64| records.elements & elements != 0;
     let interface = |index| (index > 0).then_some(index as u32);
     copy(&mut flows.src_port, first, records.numbers(SrcPort), |port| Some(port as u16));
@@ -39,7 +77,12 @@ pub fn read(records: Records<'_>, header: &Header, domain: &Domain, flows: &mut 
     copy(&mut flows.in_if, first, records.numbers(InInterface), interface);
     copy(&mut flows.out_if, first, records.numbers(OutInterface), interface);
     copy(&mut flows.direction, first, records.numbers(FlowDirection), crate::Direction::from_number);
-    copy(&mut flows.post_bytes, first, records.numbers(PostBytes), Some);
+    copy(
+        if is_biflow { &mut flows.reverse_bytes } else { &mut flows.post_bytes },
+        first,
+        records.numbers(PostBytes),
+        Some,
+    );
     copy(&mut flows.nat_dst_port, first, records.numbers(NatDstPort), |port| {
         (port > 0).then_some(port as u16)
     });
@@ -54,9 +97,9 @@ pub fn read(records: Records<'_>, header: &Header, domain: &Domain, flows: &mut 
         _ => addresses(|| records.iter(), first, flows),
     }
     match records.elements & TIME_ELEMENTS {
-        UPTIMES => times(|| records.with(UPTIMES), header, domain, first, flows),
-        MILLIS => times(|| records.with(MILLIS), header, domain, first, flows),
-        _ => times(|| records.iter(), header, domain, first, flows),
+        UPTIMES => times(|| records.with(UPTIMES), header, boot, first, flows),
+        MILLIS => times(|| records.with(MILLIS), header, boot, first, flows),
+        _ => times(|| records.iter(), header, boot, first, flows),
     }
 
     if has_any(Bytes.bit()) {
@@ -69,12 +112,12 @@ pub fn read(records: Records<'_>, header: &Header, domain: &Domain, flows: &mut 
     } else {
         other_counters(&Vec::from_iter(records.iter().map(Record::other_counters)), first, flows);
     }
-    if has_any(OWN_SAMPLING) || !domain.sampling_rates.is_empty() {
+    if has_any(OWN_SAMPLING) || !rates.by_scope.is_empty() {
         flows.sampling.fill(first, records.iter().map(|_| Some(Sampling::Unstated)));
         let sources = &mut flows.sampling.values_mut()[first..];
         let rates = records.iter().zip(sources).map(|(record, source)| {
             let rate;
-            (rate, *source) = domain.sampling(record);
+            (rate, *source) = rates.sampling(record);
             rate
         });
         flows.sampling_rate.fill(first, rates);
@@ -95,12 +138,12 @@ fn addresses<'a, I: Iterator<Item = Record<'a>>>(
 fn times<'a, I: Iterator<Item = Record<'a>>>(
     records: impl Fn() -> I,
     header: &Header,
-    domain: &Domain,
+    boot: Option<Millis>,
     first: usize,
     flows: &mut FlowColumns,
 ) {
-    flows.start.fill(first, records().map(|record| record.times(header, domain.boot).0));
-    flows.end.fill(first, records().map(|record| record.times(header, domain.boot).1));
+    flows.start.fill(first, records().map(|record| record.times(header, boot).0));
+    flows.end.fill(first, records().map(|record| record.times(header, boot).1));
 }
 
 fn other_counters(counters: &[OtherCounters], first: usize, flows: &mut FlowColumns) {

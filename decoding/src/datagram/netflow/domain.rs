@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use flowseer_schemas::Millis;
-use flowseer_state::decoder::{Announcements, Scope};
+use flowseer_state::decoder::{Announcements, Findings, Scope};
 
-use super::element::Element;
+use super::element::{Element, set_of};
 use super::record::Record;
-use super::template::Template;
+use super::template::{FIRST_TEMPLATE_ID, Template};
 use crate::Sampling;
 
 /// What a sampling rate is charged against the exporter's quota.
@@ -16,7 +16,18 @@ pub const RATE_WEIGHT: usize = 64;
 /// What the sampling rate in an options record applies to.
 pub fn scope_of(record: Record<'_>) -> Scope {
     let interface = || record.non_zero(Element::InInterface).map(Scope::Interface);
-    record.number(Element::SamplerId).map(Scope::Sampler).or_else(interface).unwrap_or(Scope::Domain)
+    let template = || {
+        record
+            .number(Element::TemplateId)
+            .filter(|&id| id >= FIRST_TEMPLATE_ID.into())
+            .map(|id| Scope::Template(id as u16))
+    };
+    record
+        .number(Element::SamplerId)
+        .map(Scope::Sampler)
+        .or_else(interface)
+        .or_else(template)
+        .unwrap_or(Scope::Domain)
 }
 
 #[derive(Default)]
@@ -26,12 +37,15 @@ pub struct Domain {
     pub boot: Option<Millis>,
     /// Since when held data may have its template.
     pub templates_came: Option<Millis>,
+    pub findings: Findings,
 }
 
 impl Domain {
-    pub fn restore(Announcements { templates, sampling_rates, boot, templates_came }: Announcements) -> Self {
+    pub fn restore(
+        Announcements { templates, sampling_rates, boot, templates_came, findings }: Announcements,
+    ) -> Self {
         let templates = templates.into_iter().map(|(id, definition)| (id, definition.into())).collect();
-        Self { templates, sampling_rates, boot, templates_came }
+        Self { templates, sampling_rates, boot, templates_came, findings }
     }
 
     pub fn stored(&self) -> Announcements {
@@ -44,6 +58,7 @@ impl Domain {
             sampling_rates: self.sampling_rates.clone(),
             boot: self.boot,
             templates_came: self.templates_came,
+            findings: self.findings.clone(),
         }
     }
 
@@ -52,24 +67,52 @@ impl Domain {
         self.templates.values().map(Template::weight).sum::<usize>() + self.sampling_rates.len() * RATE_WEIGHT
     }
 
-    /// Whether its templates speak of sampling, and no rate has come yet.
-    pub fn awaits_sampling_rate(&self) -> bool {
+    /// Whether it has a template for options that hold a sampling rate.
+    pub fn announces_sampling(&self) -> bool {
         use Element::*;
-        let of_options =
-            [SamplingInterval, RandomInterval, PacketInterval, SamplePopulation, SamplingProbability];
-        self.sampling_rates.is_empty()
-            && self.templates.values().any(|template| match template.definition.options {
-                true => of_options.into_iter().any(|element| template.has(element)),
-                false => template.has(SamplerId),
-            })
+        const RATES: u64 = set_of(&[
+            SamplingInterval,
+            RandomInterval,
+            PacketInterval,
+            SamplePopulation,
+            SamplingProbability,
+        ]);
+        self.templates.values().any(|template| template.definition.options && template.elements & RATES != 0)
     }
 
+    /// Whether its templates speak of sampling.
+    pub fn is_sampled(&self) -> bool {
+        self.announces_sampling()
+            || self
+                .templates
+                .values()
+                .any(|template| !template.definition.options && template.has(Element::SamplerId))
+    }
+
+    /// Whether its options are about the whole exporter, and not about this domain alone.
+    pub fn speaks_for_the_system(&self) -> bool {
+        !self.findings.has_flows
+            || self
+                .templates
+                .values()
+                .any(|template| template.definition.options && template.has(Element::System))
+    }
+}
+
+/// The announced sampling rates that apply to one data set.
+#[derive(Clone, Copy)]
+pub struct Rates<'a> {
+    pub by_scope: &'a BTreeMap<Scope, u32>,
+    pub template: u16,
+}
+
+impl Rates<'_> {
     #[inline(always)]
-    pub fn sampling(&self, record: Record<'_>) -> (Option<u32>, Sampling) {
+    pub fn sampling(self, record: Record<'_>) -> (Option<u32>, Sampling) {
         if let rate @ Some(_) = record.sampling_rate() {
             return (rate, Sampling::Record);
         }
-        let (rates, sampler) = (&self.sampling_rates, record.number(Element::SamplerId));
+        let (rates, sampler) = (self.by_scope, record.number(Element::SamplerId));
         let announced = || {
             let of_interface = |element| rates.get(&Scope::Interface(record.number(element)?));
             // With one sampler, there is no need for records to name it.
@@ -83,7 +126,11 @@ impl Domain {
             };
             let of_sampler = sampler.and_then(|sampler| rates.get(&Scope::Sampler(sampler)));
             let specific = of_sampler.or_else(of_egress).or_else(|| of_interface(Element::InInterface));
-            specific.or_else(|| rates.get(&Scope::Domain)).or_else(only_sampler).copied()
+            specific
+                .or_else(|| rates.get(&Scope::Template(self.template)))
+                .or_else(|| rates.get(&Scope::Domain))
+                .or_else(only_sampler)
+                .copied()
         };
         match if rates.is_empty() { None } else { announced() } {
             rate @ Some(_) => (rate, Sampling::Options),

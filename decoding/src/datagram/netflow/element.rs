@@ -52,6 +52,9 @@ elements! {
     TotalBytes = 85, 1..=8,
     TotalPackets = 86, 1..=8,
     EndReason = 136, 1..=8,
+    // As the scope of options: the exporter's address, or its export process.
+    System = 130 | 131 | 144, _,
+    TemplateId = 145, 1..=8,
     FlowId = 148, 1..=8,
     StartSeconds = 150, 1..=8,
     EndSeconds = 151, 1..=8,
@@ -81,6 +84,22 @@ elements! {
     StationV4 = 366, 4,
     ReverseBytes = 0x1_0001, 1..=8,
     ReverseTotalBytes = 0x1_0055, 1..=8,
+}
+
+/// The standard element that stands for one of Cisco's, from its Application Visibility and Control. The client is
+/// taken for the source. These are v9's numbers; IPFIX has them as Cisco's, less the enterprise bit.
+pub fn standard_for_ciscos(number: u16) -> Option<u32> {
+    Some(match number {
+        45_004 => 8,
+        45_005 => 12,
+        45_006 => 27,
+        45_007 => 28,
+        45_008 => 7,
+        45_009 => 11,
+        41_106 => 231,
+        41_105 => 232,
+        _ => return None,
+    })
 }
 
 const _: () = assert!(Element::COUNT <= 64, "a set of elements is one word");

@@ -1,4 +1,4 @@
-//! Data sets that came before their template. Each is kept as a datagram of its own.
+//! Data sets that came before their template, or before their sampling rate. Each is kept as a datagram of its own.
 
 use std::ops::RangeInclusive;
 
@@ -19,10 +19,15 @@ const BYTES: Quota = Quota::new(
 const OVERHEAD_BYTES: usize = 128;
 
 fn weight(set: &HeldSet) -> usize {
-    set.payload.len() + OVERHEAD_BYTES
+    set.payload.len() + 4 * set.unscaled.len() + OVERHEAD_BYTES
 }
 
-pub fn abandon(HeldSet { received, payload }: HeldSet, exporter: Address, fault: Fault, out: &mut Decoded) {
+pub fn abandon(
+    HeldSet { received, payload, .. }: HeldSet,
+    exporter: Address,
+    fault: Fault,
+    out: &mut Decoded,
+) {
     out.abandoned.push(Abandoned { exporter, received, payload, fault });
 }
 
@@ -63,6 +68,18 @@ impl Held {
         self.sets.range(places(domain, template)).next().map(|(&place, set)| (set.received, place))
     }
 
+    /// The sets of one domain, by template and then by age.
+    pub fn of_domain(&self, domain: DomainId) -> impl Iterator<Item = (&HeldKey, &HeldSet)> {
+        self.sets.range(*places(domain, 0).start()..=*places(domain, u16::MAX).end())
+    }
+
+    /// Drops the sets that `unwanted` picks.
+    pub fn discard(&mut self, unwanted: impl Fn(&HeldKey, &HeldSet) -> bool) {
+        for (place, set) in self.sets.extract(unwanted) {
+            self.quota.give_back(place.domain.exporter, weight(&set));
+        }
+    }
+
     pub fn take(&mut self, place: HeldKey, out: &mut Decoded) -> Option<HeldSet> {
         let set = self.sets.remove(&place)?;
         self.quota.give_back(place.domain.exporter, weight(&set));
@@ -74,8 +91,7 @@ impl Held {
 
     /// Copies what waits for a domain's templates in another partition.
     pub fn inherit(&mut self, domain: DomainId, other: &Self) {
-        let all = *places(domain, 0).start()..=*places(domain, u16::MAX).end();
-        for (key, set) in other.sets.range(all) {
+        for (key, set) in other.of_domain(domain) {
             self.hold(domain, key.template, set.clone(), &mut Decoded::default());
         }
     }
@@ -87,7 +103,7 @@ impl Held {
             let (next, _) = self.sets.range((Excluded(*places(domain, template).end()), Unbounded)).next()?;
             Some((next.domain, next.template))
         };
-        let start = (DomainId { exporter, protocol: Protocol::V5, number: 0 }, 0);
+        let start = (DomainId { exporter, protocol: Protocol::V5, number: 0, process: 0 }, 0);
         std::iter::successors(after(start), move |&last| after(last))
     }
 

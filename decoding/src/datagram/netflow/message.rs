@@ -4,7 +4,7 @@ use flowseer_schemas::{Millis, Second};
 
 use crate::Fault;
 use crate::datagram::wire::Cursor;
-use crate::datagram::{Datagram, DomainId, Protocol, build};
+use crate::datagram::{Datagram, DomainId, Protocol, Tunnel, build};
 
 const IPFIX_HEADER: usize = 16;
 const SET_HEADER: usize = 4;
@@ -17,6 +17,7 @@ pub struct Header {
     pub sequence: u32,
     /// IPFIX has none.
     pub uptime: Option<u32>,
+    pub decapsulation: Option<Tunnel>,
 }
 
 pub struct Message<'a> {
@@ -26,7 +27,7 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    pub fn parse(Datagram { exporter, received, payload }: Datagram<'a>) -> Result<Self, Fault> {
+    pub fn parse(Datagram { exporter, received, payload, delivery }: Datagram<'a>) -> Result<Self, Fault> {
         let mut cursor = Cursor::new(payload, "its header");
         let protocol = if cursor.u16()? == 9 { Protocol::V9 } else { Protocol::Ipfix };
         // In v9 this is a record count, which exporters get wrong too often to be of use.
@@ -39,7 +40,8 @@ impl<'a> Message<'a> {
         }
         Ok(Self {
             header: Header {
-                domain: DomainId { exporter, protocol, number },
+                domain: DomainId { exporter, protocol, number, process: 0 },
+                decapsulation: delivery.decapsulation,
                 received,
                 exported,
                 sequence,

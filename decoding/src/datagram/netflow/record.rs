@@ -7,6 +7,8 @@ const FLOW_CREATED: u64 = 1;
 const FLOW_DELETED: u64 = 2;
 const FLOW_UPDATED: u64 = 5;
 const END_OF_FLOW_DETECTED: u64 = 3;
+/// To each packet, by a tunnel with encryption.
+const MAX_ADDED_HEADERS: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slot {
@@ -111,6 +113,27 @@ impl Record<'_> {
 
     pub fn flows(self) -> Option<u32> {
         self.non_zero(Flows).map(|flows| flows.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Whether element 23 cannot count the packets of element 1 as they left, and so counts the replies.
+    ///
+    /// A router adds headers, drops packets and copies multicast. It neither makes much more of unicast, nor much
+    /// smaller packets.
+    pub fn shows_reverse_bytes(self) -> bool {
+        let (Some(bytes), Some(other)) = (self.non_zero(Bytes), self.non_zero(PostBytes)) else {
+            return false;
+        };
+        let is_unicast = self
+            .addresses()
+            .1
+            .is_some_and(|address| !address.ip().is_multicast() && address.bits() as u8 != 0xff);
+        let packets = self.non_zero(Packets);
+        let headers = MAX_ADDED_HEADERS * packets.unwrap_or(bytes / 64) as f64;
+        let sizes = packets
+            .zip(self.non_zero(PostPackets))
+            .map(|(packets, others)| (bytes / packets, other / others));
+        (is_unicast && other as f64 > 1.25 * bytes as f64 + headers)
+            || sizes.is_some_and(|(size, other)| other < size / 4)
     }
 
     /// For templates without the usual counter. Firewalls that do send it mean a delta by it, whatever the event.

@@ -2,7 +2,7 @@
 
 use flowseer_state::decoder::{Definition, Field, Protocol, Registry};
 
-use super::element::{Element, REVERSE};
+use super::element::{Element, REVERSE, set_of, standard_for_ciscos};
 use super::record::{Records, Slot};
 use crate::Fault;
 use crate::datagram::wire::Cursor;
@@ -12,19 +12,38 @@ const MAX_FIELDS: usize = 1_024;
 const VARIABLE_LENGTH: u16 = 0xffff;
 const ENTERPRISE_BIT: u16 = 0x8000;
 const REVERSE_ENTERPRISE: u32 = 29_305;
-const V9_INTERFACE_SCOPE: u16 = 2;
+const CISCO_ENTERPRISE: u32 = 9;
+const IP_SECTION: u16 = 313;
+const FRAME_SECTION: u16 = 315;
+const ADDRESSES: u64 = set_of(&[Element::SrcV4, Element::DstV4, Element::SrcV6, Element::DstV6]);
 
-fn element_of(field: Field) -> Option<Element> {
-    match field.registry {
-        Registry::Iana => Element::of(field.number.into(), field.length),
-        Registry::Enterprise(REVERSE_ENTERPRISE) => {
-            Element::of(REVERSE + u32::from(field.number), field.length)
-        }
-        Registry::V9Scope if field.number == V9_INTERFACE_SCOPE && (1..=8).contains(&field.length) => {
-            Some(Element::InInterface)
-        }
-        Registry::V9Scope | Registry::Enterprise(_) => None,
-    }
+fn element_of(Field { registry, number, length }: Field) -> Option<Element> {
+    let number = match (registry, number) {
+        (Registry::Iana, _) => number.into(),
+        (Registry::Enterprise(REVERSE_ENTERPRISE), _) => REVERSE + u32::from(number),
+        // The system, an interface and a template (RFC 3954, section 6.1), as IPFIX numbers them.
+        (Registry::V9Scope, 1) => 144,
+        (Registry::V9Scope, 2) => 10,
+        (Registry::V9Scope, 5) => 145,
+        (Registry::V9Scope | Registry::Enterprise(_), _) => return None,
+    };
+    Element::of(number, length)
+}
+
+fn ciscos_element_of(Field { registry, number, length }: Field) -> Option<Element> {
+    let number = match registry {
+        Registry::Iana => number,
+        Registry::Enterprise(CISCO_ENTERPRISE) => number | ENTERPRISE_BIT,
+        _ => return None,
+    };
+    Element::of(standard_for_ciscos(number)?, length)
+}
+
+/// The start of a sampled packet.
+#[derive(Clone, Copy)]
+pub enum Section<'a> {
+    Frame(&'a [u8]),
+    Ip(&'a [u8]),
 }
 
 /// Reads the next template of a set, with its id. One with no fields is a withdrawal.
@@ -75,12 +94,23 @@ pub struct Template {
     fixed_length: usize,
     /// The fixed bytes before each variable-length field.
     runs: Vec<usize>,
+    /// The place of the field with a [`Section`], if there is nothing else to take addresses from.
+    section: Option<usize>,
 }
 
 impl From<Definition> for Template {
     fn from(definition: Definition) -> Self {
         let (mut elements, mut slots) = (0, [Slot::default(); Element::COUNT]);
         let (mut offset, mut run_start, mut runs) = (0, 0, Vec::new());
+        let standard = definition
+            .fields
+            .iter()
+            .filter_map(|&field| element_of(field))
+            .fold(0, |set, element| set | element.bit());
+        let has_addresses = standard & ADDRESSES != 0;
+        let stand_in = |field| {
+            ciscos_element_of(field).filter(|element| !has_addresses && standard & element.bit() == 0)
+        };
         for field in &definition.fields {
             if field.length == VARIABLE_LENGTH {
                 runs.push((offset - run_start) as usize);
@@ -88,14 +118,21 @@ impl From<Definition> for Template {
                 continue;
             }
             // Of a repeated element the first is the outer header's (RFC 7011, section 8).
-            if let Some(element) = element_of(*field).filter(|element| elements & element.bit() == 0) {
+            if let Some(element) = element_of(*field)
+                .or_else(|| stand_in(*field))
+                .filter(|element| elements & element.bit() == 0)
+            {
                 elements |= element.bit();
                 slots[element as usize] =
                     Slot { offset, surplus_bits: 64_u32.saturating_sub(8 * u32::from(field.length)) };
             }
             offset += u32::from(field.length);
         }
-        Self { definition, elements, slots, fixed_length: offset as usize, runs }
+        let is_section = |field: &Field| {
+            field.registry == Registry::Iana && matches!(field.number, FRAME_SECTION | IP_SECTION)
+        };
+        let section = definition.fields.iter().position(is_section).filter(|_| elements & ADDRESSES == 0);
+        Self { definition, elements, slots, fixed_length: offset as usize, runs, section }
     }
 }
 
@@ -131,21 +168,49 @@ impl Template {
         })
     }
 
+    /// The section of each of the set's `count` records. Empty if the template has none.
+    pub fn sections<'a>(&self, set: &'a [u8], count: usize) -> Result<Vec<Section<'a>>, Fault> {
+        let Some(wanted) = self.section else { return Ok(Vec::new()) };
+        let mut cursor = Cursor::new(set, "a record");
+        let mut sections = Vec::with_capacity(count);
+        for _ in 0..count {
+            for (place, field) in self.definition.fields.iter().enumerate() {
+                let value = if field.length == VARIABLE_LENGTH {
+                    variable_field(&mut cursor)?
+                } else {
+                    cursor.take(field.length.into())?
+                };
+                if place == wanted {
+                    sections.push(if field.number == FRAME_SECTION {
+                        Section::Frame(value)
+                    } else {
+                        Section::Ip(value)
+                    });
+                }
+            }
+        }
+        Ok(sections)
+    }
+
     /// Leaves out the variable-length fields, and returns the number of records.
     fn pack(&self, set: &[u8], packed: &mut Vec<u8>) -> Result<usize, Fault> {
         let (mut cursor, mut count) = (Cursor::new(set, "a record"), 0);
         while cursor.rest.len() >= self.fixed_length + self.runs.len() {
             for &run in &self.runs {
                 packed.extend_from_slice(cursor.take(run)?);
-                let length = match cursor.u8()? {
-                    255 => cursor.u16()?,
-                    short => short.into(),
-                };
-                cursor.take(length.into())?;
+                variable_field(&mut cursor)?;
             }
             count += 1;
             packed.extend_from_slice(cursor.take(count * self.fixed_length - packed.len())?);
         }
         Ok(count)
     }
+}
+
+fn variable_field<'a>(cursor: &mut Cursor<'a>) -> Result<&'a [u8], Fault> {
+    let length = match cursor.u8()? {
+        255 => cursor.u16()?,
+        short => short.into(),
+    };
+    cursor.take(length.into())
 }

@@ -4,7 +4,7 @@ use flowseer_schemas::Second;
 
 use super::times::from_uptimes;
 use crate::datagram::wire::{Cursor, unsigned};
-use crate::datagram::{Datagram, DomainId, Numbering, Protocol};
+use crate::datagram::{Datagram, DomainId, Numbering, Protocol, sender};
 use crate::{Address, Fault, FlowColumns, Sampling};
 
 const RECORD: usize = 48;
@@ -12,6 +12,7 @@ const RECORD: usize = 48;
 pub(in crate::datagram) fn decode(
     datagram: Datagram<'_>,
     flows: &mut FlowColumns,
+    identify: impl FnOnce(DomainId, u32) -> DomainId,
 ) -> Result<Numbering, Fault> {
     let mut header = Cursor::new(datagram.payload, "its header");
     let (_version, count, uptime) = (header.u16()?, header.u16()?, header.u32()?);
@@ -26,7 +27,11 @@ pub(in crate::datagram) fn decode(
         return Err(Fault::Malformed("there is more data than the header's record count says"));
     }
     let records = records.as_chunks::<RECORD>().0;
-    let first = flows.add_run(records.len(), datagram.exporter, datagram.received, Some(exported));
+    let domain = identify(
+        DomainId { exporter: datagram.exporter, protocol: Protocol::V5, number: engine.into(), process: 0 },
+        sequence,
+    );
+    let first = flows.add_run(records.len(), sender(domain), datagram.received, Some(exported));
     let field = |offset: usize, length: usize| {
         records.iter().map(move |record| unsigned(&record[offset..offset + length]))
     };
@@ -50,6 +55,6 @@ pub(in crate::datagram) fn decode(
         flows.sampling_rate.fill(first, records.iter().map(|_| sampling_rate));
         flows.sampling.fill(first, records.iter().map(|_| Some(Sampling::Header)));
     }
-    let domain = DomainId { exporter: datagram.exporter, protocol: Protocol::V5, number: engine.into() };
-    Ok(Numbering { domain, exporter: datagram.exporter, sequence, step: Some(count.into()) })
+
+    Ok(Numbering { domain, exporter: datagram.exporter, sequence, step: Some(count.into()), has_held: false })
 }

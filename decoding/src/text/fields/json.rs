@@ -69,6 +69,25 @@ impl<'de> Visitor<'de> for Scalar {
     }
 }
 
+/// The fields of an object under a key that other programs may use for anything.
+#[derive(Default)]
+struct Nested<'de>(Fields<'de>);
+
+impl<'de> Deserialize<'de> for Nested<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(untagged)]
+        enum Any<'a> {
+            Object(#[serde(borrow)] Box<Fields<'a>>),
+            Other(IgnoredAny),
+        }
+        Ok(match Any::deserialize(deserializer)? {
+            Any::Object(fields) => Self(*fields),
+            Any::Other(_) => Self::default(),
+        })
+    }
+}
+
 struct Object;
 
 impl<'de> Visitor<'de> for Object {
@@ -82,6 +101,10 @@ impl<'de> Visitor<'de> for Object {
         let mut fields = Fields::default();
         while let Some(Key(field)) = map.next_key()? {
             match field {
+                Some(Field::Nested) => {
+                    let inner = map.next_value::<Nested<'de>>()?.0.0.into_iter();
+                    fields.0.iter_mut().zip(inner).for_each(|(outer, inner)| *outer = inner.or(outer.take()));
+                }
                 Some(field) => {
                     map.next_value_seed(Scalar)?.into_iter().for_each(|value| fields.set(field, value))
                 }
@@ -92,7 +115,7 @@ impl<'de> Visitor<'de> for Object {
     }
 }
 
-impl<'de> Deserialize<'de> for Fields<'de> {
+impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Object)
     }

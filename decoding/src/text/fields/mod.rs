@@ -9,12 +9,16 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use flowseer_schemas::Millis;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::flat::KeyOrder;
 use self::names::Field::{self, *};
 use super::cells::{self, Calendar, Unclear, quoted};
 use super::rows::{Header, Row};
 use crate::{Address, Flow, Sampling};
+
+/// No shorter connection is in an interim log.
+const MIN_INTERIM_MILLIS: i64 = 30_000;
 
 #[derive(Clone, Debug)]
 enum Value<'a> {
@@ -59,7 +63,7 @@ impl Columns {
         describes_flows(|wanted| known.iter().any(|&(_, field)| field == wanted)).then_some(Self {
             known,
             needed,
-            is_nfdumps: header.find(&["ibyt", "firstseen"]).is_some(),
+            is_nfdumps: header.find(&["ibyt", "firstseen", "inbytes"]).is_some(),
         })
     }
 
@@ -128,7 +132,34 @@ impl<'a> Fields<'a> {
 
     /// Whether it has an address and bytes.
     pub fn is_flow(&self) -> bool {
-        describes_flows(|field| self.value(field).is_some())
+        describes_flows(|field| self.value(field).is_some()) || self.is_suricatas()
+    }
+
+    fn is_suricatas(&self) -> bool {
+        self.value(FlowId).is_some()
+            && self.value(During).is_some()
+            && self.text(EventType).is_some_and(|kind| !kind.starts_with("purge"))
+    }
+
+    /// Whether it is one of the rows that programs write among their flows. Suricata's alerts repeat a flow's counters.
+    fn is_no_flow(&self) -> bool {
+        let is_other_event = |kind: Cow<'_, str>| match &*kind {
+            "flow" | "netflow" | "purge" | "log" => false,
+            kind => {
+                kind.starts_with("purge_")
+                    || self.is_suricatas()
+                    || (self.value(During).is_some() && self.value(Bytes).is_none())
+            }
+        };
+        self.text(EventType).is_some_and(is_other_event)
+            || self.text(LogStatus).is_some_and(|status| !status.eq_ignore_ascii_case("ok"))
+    }
+
+    /// Observers within one file are told apart, so that a flow which two of them log counts once.
+    fn process(&self) -> u64 {
+        let is_unidirectional = self.text(EventType).is_some_and(|kind| kind == "netflow");
+        let sensor = self.text(Sensor).map(|sensor| xxh3_64(sensor.as_bytes()) >> 16);
+        self.label(Process).or(sensor).unwrap_or(is_unidirectional.into())
     }
 
     /// Whether the receive time, or else the start, is a local time that names no zone.
@@ -137,9 +168,9 @@ impl<'a> Fields<'a> {
         text.is_some_and(|text| matches!(Calendar::default().written(&text), Ok(cells::Written::Local(_))))
     }
 
-    /// None for the markers that pmacct puts around its rows. `written` is the Kafka timestamp, if there is one.
+    /// None for a row that is not meant to be a flow. `written` is the Kafka timestamp, if there is one.
     pub fn flow(&self, calendar: Calendar, written: Option<Millis>) -> Result<Option<Flow>, Unclear> {
-        if self.text(EventType).is_some_and(|kind| kind.starts_with("purge_")) {
+        if self.is_no_flow() {
             return Ok(None);
         }
         if [SrcAddr, DstAddr, Bytes, Packets, Exporter].into_iter().all(|field| self.value(field).is_none()) {
@@ -155,11 +186,28 @@ impl<'a> Fields<'a> {
             Value::Text(name) => names::protocol_named(name).or_else(|| self.label(field)),
             Value::Whole(_) => self.label(field),
         };
-        let counts = self.counts()?;
+        let times = self.times(calendar, written)?;
+        let mut counts = self.counts()?;
+        let mut flow_id = self.label(FlowId);
+        // Zeek's interim logs state a long connection's bytes so far, and conn.log states them all again.
+        if let (Some(uid), Some(start), Some(end)) = (self.text(Uid), times.start, times.end)
+            && end - start >= MIN_INTERIM_MILLIS
+        {
+            counts = crate::Counts::Total;
+            flow_id = Some((xxh3_64(uid.as_bytes()) ^ start.0 as u64) >> 16);
+        }
+        let stated =
+            if self.label(Correction) == Some(1_u8) { Sampling::Correction } else { Sampling::Record };
         Ok(Some(Flow {
+            process: self.process(),
+            inner_src_addr: self.address(InnerSrcAddr)?,
+            inner_dst_addr: self.address(InnerDstAddr)?,
+            inner_src_port: self.label(InnerSrcPort),
+            inner_dst_port: self.label(InnerDstPort),
+            inner_protocol: self.label(InnerProtocol),
             exporter: self.address(Exporter)?.and_then(Address::specified).unwrap_or_default(),
-            src_addr: self.address(SrcAddr)?,
-            dst_addr: self.address(DstAddr)?,
+            src_addr: self.address(PacketSrcAddr)?.or(self.address(SrcAddr)?),
+            dst_addr: self.address(PacketDstAddr)?.or(self.address(DstAddr)?),
             src_port: self.label(SrcPort),
             dst_port: self.label(DstPort),
             protocol: protocol(IpProtocol).or_else(|| protocol(Protocol)),
@@ -169,7 +217,7 @@ impl<'a> Fields<'a> {
                 .filter(|&out| out > 0 && (Some(out) != bytes || self.value(FirewallEvent).is_some()))),
             post_bytes: self.count(PostBytes)?,
             sampling_rate: rate,
-            sampling: rate.map_or(unstated, |_| Sampling::Record),
+            sampling: rate.map_or(unstated, |_| stated),
             nat_dst_addr: self.address(NatDstAddr)?.and_then(Address::specified),
             nat_dst_port: self.label(NatDstPort).filter(|&port| port > 0),
             direction: self.direction(),
@@ -177,8 +225,8 @@ impl<'a> Fields<'a> {
             out_if: self.label(OutIf).filter(|&index| index > 0),
             flows: if counts == crate::Counts::Update { Some(0) } else { self.label(Flows) },
             counts,
-            flow_id: self.label(FlowId),
-            ..self.times(calendar, written)?
+            flow_id,
+            ..times
         }))
     }
 

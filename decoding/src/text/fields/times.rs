@@ -45,8 +45,13 @@ impl Fields<'_> {
         // A collector's arithmetic can wrap. Such a time is none, and could not be written and read again.
         let [start, end] = [start, end].map(|time| time.filter(|time| KNOWN_TIMES.contains(&time.0)));
         let exported = first_of(&[Exported])?;
-        let received =
-            first_of(&[Received, ReceivedNanos, Flushed])?.or(written).or(exported).or(end.max(start));
+        // Suricata stamps an event when it writes it.
+        let logged = during.filter(|_| self.is_suricatas());
+        let received = first_of(&[Received, ReceivedNanos, Flushed])?
+            .or(written)
+            .or(logged)
+            .or(exported)
+            .or(end.max(start));
         let received = received
             .filter(|time| KNOWN_TIMES.contains(&time.0))
             .ok_or_else(|| "it has no time from 1970 to 2106".to_owned())?;

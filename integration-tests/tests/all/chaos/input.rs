@@ -91,7 +91,12 @@ pub fn feed(kafka: &Kafka, seed: u64, written: &Mutex<Second>, feeding: &AtomicB
         let mut decoded = Decoded::default();
         for export @ Export { exporter, received, payload } in &exports {
             let _ = decoder.decode(
-                Datagram { exporter: (*exporter).into(), received: *received, payload },
+                Datagram {
+                    exporter: (*exporter).into(),
+                    received: *received,
+                    payload,
+                    delivery: Default::default(),
+                },
                 &mut decoded,
             );
             kafka.datagram(export, PARTITIONS);

@@ -98,6 +98,7 @@ impl Pipeline {
                     exporter: (*exporter).into(),
                     received: *received,
                     payload,
+                    delivery: Default::default(),
                 })
             }
             Message::Flows(flows) => aggregate::Message::Flows(flows, Format::Raw),
@@ -140,7 +141,7 @@ impl Pipeline {
                 self.outputs.device_forecasts.extend(output.forecasts.into_messages());
                 if output.has_first_shard {
                     self.outputs.thresholds.extend(output.thresholds);
-                    self.outputs.gaps.extend(output.gap);
+                    self.outputs.gaps.extend(output.gaps);
                 }
                 self.dropped.extend(output.dropped.into_iter().map(|device| (output.origin, device)));
                 self.tally.merge(&output.tally);

@@ -109,6 +109,7 @@ impl Outputs {
                 hour: row.time("hour").hour(),
                 bytes: row.count("bytes"),
                 observed: row.share("observed"),
+                overlaps: Vec::new(),
             });
         });
         let threshold = |hour| all.thresholds.iter().find(|threshold| threshold.hour == hour).unwrap().bytes;
@@ -208,7 +209,15 @@ impl Outputs {
         all.anomalies = anomalies(folder);
         each_row(folder, Table::Gaps, |row| {
             let stream = Some(row.text("stream")).filter(|stream| !stream.is_empty());
-            all.gaps.push(Gap { start: row.time("start").second(), end: row.time("end").second(), stream });
+            let exporters =
+                row.0.column_by_name("exporters").map(|_| row.text("exporters")).unwrap_or_default();
+            let exporters = exporters.split_whitespace().map(str::to_owned).collect();
+            all.gaps.push(Gap {
+                start: row.time("start").second(),
+                end: row.time("end").second(),
+                stream,
+                exporters,
+            });
         });
         all
     }
@@ -305,7 +314,11 @@ impl Outputs {
             let are_known = a.bytes_sent.is_some() && b.bytes_sent.is_some();
             directed_if(are_known, a) == directed_if(are_known, b)
         });
-        assert_same("thresholds", &left.thresholds, &right.thresholds, PartialEq::eq);
+        assert_same("thresholds", &left.thresholds, &right.thresholds, |a, b| {
+            // A folder has the overlaps only in all.
+            (a.hour, a.bytes, a.observed) == (b.hour, b.bytes, b.observed)
+                && (a.overlaps.is_empty() || b.overlaps.is_empty() || a.overlaps == b.overlaps)
+        });
         assert_same("rates", &left.rates, &right.rates, PartialEq::eq);
         assert_same("anomalies", &left.anomalies, &right.anomalies, |a, b| {
             (a.start, a.end, &a.stream, a.kind) == (b.start, b.end, &b.stream, b.kind)

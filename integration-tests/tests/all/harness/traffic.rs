@@ -24,7 +24,15 @@ pub fn decode(exports: &[Export]) -> Vec<Flow> {
     let (mut decoder, mut decoded) = (Decoder::default(), Decoded::default());
     for Export { exporter, received, payload } in exports {
         decoder
-            .decode(Datagram { exporter: (*exporter).into(), received: *received, payload }, &mut decoded)
+            .decode(
+                Datagram {
+                    exporter: (*exporter).into(),
+                    received: *received,
+                    payload,
+                    delivery: Default::default(),
+                },
+                &mut decoded,
+            )
             .unwrap();
     }
     decoded.flows.iter().collect()

@@ -86,6 +86,7 @@ pub fn write(kafka: &Kafka, source: Source, minutes: Range<i64>) {
                 time_received: export.received.second().0,
                 payload: export.payload,
                 source_address,
+                ..RawFlow::default()
             };
             kafka.send(0, "", &raw.encode_to_vec(), &[]);
         }

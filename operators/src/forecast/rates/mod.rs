@@ -78,7 +78,12 @@ impl RateForecaster {
                 let fresh = || Series::new(stream.clone(), start, &self.settings);
                 let series = self.series.entry(stream.clone()).or_insert_with(fresh);
                 if series.end() != start {
-                    output.gaps.push(Gap { start: series.end(), end: start, stream: Some(stream.clone()) });
+                    output.gaps.push(Gap {
+                        start: series.end(),
+                        end: start,
+                        stream: Some(stream.clone()),
+                        exporters: Vec::new(),
+                    });
                     output.anomalies.extend(series.interrupt());
                     *series = fresh();
                 }
