@@ -241,6 +241,11 @@ impl Aggregator {
         self.partitions.entry(partition).or_default().watermark.state.lost = true;
     }
 
+    /// Whether it holds so much that it should be [taken](Self::take) now.
+    pub fn is_full(&self) -> bool {
+        self.summer.as_ref().is_some_and(DeviceSummer::is_full)
+    }
+
     pub fn watermark(&self, partition: u32) -> Option<Second> {
         self.partitions.get(&partition)?.watermark.second()
     }

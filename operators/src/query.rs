@@ -94,6 +94,11 @@ impl Query {
         Ok(())
     }
 
+    /// The memory that the running query has taken.
+    pub fn bytes(&self) -> usize {
+        self.task.memory_pool().reserved()
+    }
+
     /// The result for all that has been pushed since the last call.
     pub fn finish(&mut self) -> Result<Vec<RecordBatch>> {
         if let Some(running) = self.running.take() {

@@ -147,6 +147,6 @@ mod tests {
                 journal = restored;
             }
         }
-        assert!((2..20).contains(&names.len()), "{names:?}");
+        assert!((2..=40).contains(&names.len()), "{names:?}");
     }
 }

@@ -171,7 +171,10 @@ fn a_greedy_exporter_is_refused_and_costs_the_others_nothing() {
         fault.unwrap().to_string()
     };
     assert!(refusal(&|id| HEADER.ipfix(&[set(2, &template(id, BYTES))])).contains("exporter's templates"));
-    assert!(refusal(&|_| HEADER.ipfix(&[set(60_000, &[1; 60_000])])).contains("wait for a template"));
+    assert!(
+        refusal(&|id| Header { sequence: id.into(), ..HEADER }.ipfix(&[set(60_000, &[1; 60_000])]))
+            .contains("wait for a template")
+    );
     assert!(
         refusal(&|id| Header { domain: id.into(), ..HEADER }.ipfix(&[])).contains("domains of an exporter")
     );

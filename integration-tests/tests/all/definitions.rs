@@ -38,6 +38,11 @@ fn download(device: &str, when: Second, bytes: u64) -> Flow {
     flow(OUTSIDE, device, when, when, bytes)
 }
 
+/// A few bytes that are only received would be taken for a scanner's probe.
+fn upload(device: &str, when: Second, bytes: u64) -> Flow {
+    flow(device, OUTSIDE, when, when, bytes)
+}
+
 fn export_with_clock(received: Second, clock: Second, flows: &[Flow]) -> Message {
     let payload = Encoder::new(Protocol::Ipfix, Millis(0)).encode(clock, flows).remove(0);
     Message::Datagram(Export { exporter: "192.0.2.1".parse().unwrap(), received: received.start(), payload })
@@ -78,9 +83,9 @@ fn a_volume_is_sent_plus_received_and_counts_for_both_devices() {
 #[test]
 fn bytes_after_the_grace_revise_the_volume_and_not_the_threshold() {
     let pipeline = replay(&[
-        export(at(30), &[download("10.0.0.1", at(30), 100)]),
-        export(at(62) - 1, &[download("10.0.0.1", at(59), 10)]),
-        export(at(62), &[download("10.0.0.1", at(59), 1)]),
+        export(at(30), &[upload("10.0.0.1", at(30), 100)]),
+        export(at(62) - 1, &[upload("10.0.0.1", at(59), 10)]),
+        export(at(62), &[upload("10.0.0.1", at(59), 1)]),
         export(at(75), &[flow("10.0.0.1", OUTSIDE, at(45), at(75), 2_000)]),
     ]);
     assert_eq!(
@@ -134,7 +139,7 @@ fn with_heartbeats_an_empty_hour_is_silence_and_a_break_makes_an_hour_partial() 
         })
     };
     let messages =
-        [listen(0, 60), listen(60, 75), export(at(75), &[download("10.0.0.1", at(75), 5)]), listen(105, 123)];
+        [listen(0, 60), listen(60, 75), export(at(75), &[upload("10.0.0.1", at(75), 5)]), listen(105, 123)];
     let outputs = replay(&messages).outputs;
     let thresholds: Vec<_> =
         outputs.thresholds.iter().map(|threshold| (threshold.bytes, threshold.observed)).collect();
@@ -160,7 +165,7 @@ fn a_device_is_dropped_once_after_168_silent_hours_and_leaves_no_state() {
     let mut sizes = Vec::new();
     for hour in 0..400 {
         let device = if hour == 0 { "10.0.0.1" } else { "10.0.0.2" };
-        pipeline.feed(0, &export(at(60 * hour + 30), &[download(device, at(60 * hour + 30), 9)]));
+        pipeline.feed(0, &export(at(60 * hour + 30), &[upload(device, at(60 * hour + 30), 9)]));
         pipeline.commit(0);
         sizes.push(pipeline.state_bytes());
     }

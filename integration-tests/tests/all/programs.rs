@@ -142,7 +142,13 @@ fn nfreplay_and_nfdumps_own_files() {
         sandbox.write(format, succeed(&mut sandbox.program("nfdump", &format!("-r all.nfcapd -o {format}"))));
         assert_eq!(sandbox.backtest(format).totals(), totals, "{format}");
     }
-    sandbox.refuses("decode all.nfcapd", &["nfdump -o json"]);
+    for own in ["all.nfcapd", "nfcapd"] {
+        assert_eq!(
+            sandbox.run(&format!("decode {own}")).lines().count(),
+            sandbox.run("decode json").lines().count()
+        );
+        assert_eq!(sandbox.backtest(own).totals(), sandbox.backtest("json").totals());
+    }
 }
 
 /// `start` runs a collector that listens on the port and writes to the topic.

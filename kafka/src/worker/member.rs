@@ -55,6 +55,9 @@ impl Member {
             ("heartbeat.interval.ms", "1000"),
             ("partition.assignment.strategy", if has_moved { "roundrobin" } else { "range" }),
             ("topic.metadata.refresh.interval.ms", "5000"),
+            // Messages are then still in the processor's cache when they are read.
+            ("queued.max.messages.kbytes", "4096"),
+            ("fetch.queue.backoff.ms", "2"),
             // Anything else would skip deleted messages without a word.
             ("auto.offset.reset", "error"),
         ];

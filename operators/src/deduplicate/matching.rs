@@ -11,6 +11,8 @@ const RECORD_MILLIS: f32 = 60_000.0;
 const MARGIN: f32 = 4.0;
 /// How far two exporters may disagree on a time.
 const SLACK_MILLIS: i64 = 2_000;
+/// Short flows further apart than this have only used the same ports. Nearer ones may be on clocks that differ.
+const MAX_SKEW_MILLIS: i64 = 300_000;
 /// With fewer sampled packets, a flow's times say little about when it ran.
 const MIN_TIMED_PACKETS: u64 = 10;
 /// A flow of which the other point should have sampled this many packets is not missing there by chance.
@@ -87,8 +89,11 @@ impl Flow<'_> {
             [own_span, their_span].iter().all(|(start, end)| (*end - *start) as f32 <= RECORD_MILLIS);
         let are_twins =
             self.bytes() == theirs.bytes() && own_span.0 < their_span.1 && their_span.0 < own_span.1;
-        if are_short || are_twins || !self.has_telling_times() || !theirs.has_telling_times() {
+        if are_twins || !self.has_telling_times() || !theirs.has_telling_times() {
             return 1.0;
+        }
+        if are_short {
+            return f64::from((own_span.0 - their_span.0).abs() <= MAX_SKEW_MILLIS);
         }
         let times = match is_whole && theirs.sampling_rate() == 1 {
             true => Vec::from_iter(theirs.records.iter().map(|record| (record.start, record.end))),

@@ -8,60 +8,31 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
-use arrow::datatypes::{UInt32Type, UInt64Type};
 use flowseer_decoding::{Direction, Run};
 use flowseer_schemas::{Address, Device, Hour, Millis, SHARDS, shard_of};
 use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, PointSums, SampledFlow, Side};
 use foldhash::HashMap;
 
+use super::group_by::{Credit, GroupBy};
 use super::split::split_by_hour;
 use crate::Result;
 use crate::deduplicate::{Sampler, flow_hash, priority};
 use crate::exporters::Rules;
 use crate::networks::DeviceMap;
 use crate::normalise::Flows;
-use crate::query::Query;
 use crate::settings::{Settings, seconds};
 use crate::tally::{Counter, Tally};
 
-const SUM: &str = "SELECT account, sum(bytes), min(hash) FROM credits GROUP BY account";
 // An account's bits, from the lowest: the device's IPv4 address or number, which of the two, the direction, and the source's number.
 const IS_NUMBERED: u64 = 1 << 32;
 const DIRECTION_SHIFT: u32 = 33;
 const SOURCE_SHIFT: u32 = 34;
-/// A query ends after this many credits, which bounds its table of groups.
-const MAX_CREDITS: usize = 1 << 24;
-/// It also ends after this many bytes, far enough below 2^64 that no sum can overflow.
+/// The queries end when their tables of groups take this much, which is some four million.
+const MAX_TABLE_BYTES: usize = 192 << 20;
+/// They also end after this many bytes, far enough below 2^64 that no sum can overflow.
 const MAX_BYTES: u64 = 1 << 62;
 /// A received record of no more bytes, before scaling, may be a scanner's probe.
 const MAX_PROBE_BYTES: u64 = 500;
-
-#[derive(Default)]
-struct Credits {
-    accounts: Vec<u64>,
-    bytes: Vec<u64>,
-    hashes: Vec<u32>,
-}
-
-impl Credits {
-    fn with_capacity(rows: usize) -> Self {
-        Self {
-            accounts: Vec::with_capacity(rows),
-            bytes: Vec::with_capacity(rows),
-            hashes: Vec::with_capacity(rows),
-        }
-    }
-
-    fn into_table(self) -> Result<RecordBatch> {
-        let columns: [(_, ArrayRef); 3] = [
-            ("account", Arc::new(UInt64Array::from(self.accounts))),
-            ("bytes", Arc::new(UInt64Array::from(self.bytes))),
-            ("hash", Arc::new(UInt32Array::from(self.hashes))),
-        ];
-        Ok(RecordBatch::try_from_iter(columns)?)
-    }
-}
 
 struct Source {
     /// For each shard.
@@ -90,21 +61,19 @@ struct Part {
 }
 
 pub struct DeviceSummer {
-    query: Query,
+    group_by: GroupBy,
     devices: DeviceMap,
     rules: Rules,
     sites: Vec<Arc<str>>,
     grace_seconds: i64,
     revision_hours: i64,
     sampler: Sampler,
-    credits: Credits,
     // Of the running query.
     sources: Vec<Source>,
     source_numbers: HashMap<(Hour, Hour, Point), usize>,
     numbered: Vec<Device>,
     /// By site and address: the device's number and its shard.
     numbers: HashMap<(u32, Address), (u32, usize)>,
-    credit_count: usize,
     byte_count: u64,
     finished: Sums,
 }
@@ -112,19 +81,17 @@ pub struct DeviceSummer {
 impl DeviceSummer {
     pub fn new(Settings { devices: settings, exporters, .. }: &Settings) -> Result<Self> {
         Ok(Self {
-            query: Query::new("credits", Credits::default().into_table()?.schema(), SUM)?,
+            group_by: GroupBy::new()?,
             devices: settings.map(),
             rules: Rules::new(exporters),
             sites: exporters.iter().filter_map(|entry| entry.site.clone()).collect(),
             grace_seconds: seconds(settings.grace),
             revision_hours: settings.revision_hours.into(),
             sampler: Sampler::default(),
-            credits: Credits::default(),
             sources: Vec::new(),
             source_numbers: HashMap::default(),
             numbered: Vec::new(),
             numbers: HashMap::default(),
-            credit_count: 0,
             byte_count: 0,
             finished: Sums::default(),
         })
@@ -132,16 +99,19 @@ impl DeviceSummer {
 
     pub fn add(&mut self, flows: &Flows<'_>, tally: &mut Tally) -> Result<()> {
         let bytes = account_for_bytes(flows, tally);
-        if self.credit_count > MAX_CREDITS || self.byte_count.saturating_add(2 * bytes) > MAX_BYTES {
+        if self.group_by.bytes() > MAX_TABLE_BYTES || self.byte_count.saturating_add(2 * bytes) > MAX_BYTES {
             self.finish_query()?;
         }
-        self.credits = Credits::with_capacity(flows.volume.len() * 9 / 8);
         for (run, arrival) in flows.columns.runs.iter().zip(flows.arrivals) {
             self.credit_run(flows, run, (arrival.second - self.grace_seconds).hour(), tally);
         }
-        self.credit_count += self.credits.accounts.len();
         self.byte_count = self.byte_count.saturating_add(2 * bytes);
-        Ok(self.query.push(std::mem::take(&mut self.credits).into_table()?)?)
+        self.group_by.run()
+    }
+
+    /// Whether it holds so much that its sums should be taken now.
+    pub fn is_full(&self) -> bool {
+        !self.finished.hours.is_empty()
     }
 
     /// `open` is the earliest hour that the run's partition has not closed.
@@ -240,11 +210,12 @@ impl DeviceSummer {
             let (address, is_received) = std::mem::replace(&mut end, (receiver.0, true));
             let (device, shard) = self.number(self.sources[source].site, address);
             let is_probe = is_received & !is_reverse & (columns.bytes.values()[row] <= MAX_PROBE_BYTES);
-            self.credits
-                .accounts
-                .push((source as u64) << SOURCE_SHIFT | u64::from(is_received) << DIRECTION_SHIFT | device);
-            self.credits.bytes.push(bytes);
-            self.credits.hashes.push(select_unpredictable(is_probe, NO_HASH, (hash >> 32) as u32));
+            let account =
+                (source as u64) << SOURCE_SHIFT | u64::from(is_received) << DIRECTION_SHIFT | device;
+            self.group_by.add(
+                shard,
+                Credit { account, bytes, hash: select_unpredictable(is_probe, NO_HASH, (hash >> 32) as u32) },
+            );
             if priority(flows.volume[row], hash) >= self.sources[source].floors[shard] && bytes > 0 {
                 self.sample(flows, run, part, (self.device(device), is_received), hash);
             }
@@ -312,19 +283,13 @@ impl DeviceSummer {
     }
 
     fn finish_query(&mut self) -> Result<()> {
-        for result in self.query.finish()? {
-            let [accounts, bytes] =
-                [0, 1].map(|column| result.column(column).as_primitive::<UInt64Type>().values());
-            let hashes = result.column(2).as_primitive::<UInt32Type>().values();
-            for ((&account, &bytes), &hash) in accounts.iter().zip(bytes).zip(hashes) {
-                let device = self.device(account);
-                let direction = (account >> DIRECTION_SHIFT & 1) as usize;
-                let mut sum = DeviceBytes { bytes: [0; 2], lowest_hash: [NO_HASH; 2] };
-                sum.bytes[direction] = bytes;
-                sum.lowest_hash[direction] = hash;
-                let sums = &mut self.sources[(account >> SOURCE_SHIFT) as usize].sums[device.shard()];
-                sums.devices.push((device, sum));
-            }
+        for (shard, Credit { account, bytes, hash }) in self.group_by.finish()? {
+            let direction = (account >> DIRECTION_SHIFT & 1) as usize;
+            let mut sum = DeviceBytes { bytes: [0; 2], lowest_hash: [NO_HASH; 2] };
+            sum.bytes[direction] = bytes;
+            sum.lowest_hash[direction] = hash;
+            let device = self.device(account);
+            self.sources[(account >> SOURCE_SHIFT) as usize].sums[shard].devices.push((device, sum));
         }
         for Source { sums, .. } in self.sources.drain(..) {
             self.finished.hours.insert((sums[0].close, sums[0].hour));
@@ -335,7 +300,6 @@ impl DeviceSummer {
         self.source_numbers.clear();
         self.numbered.clear();
         self.numbers.clear();
-        self.credit_count = 0;
         self.byte_count = 0;
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The exporters that fall silent when one of several collectors dies.
 //!
 //! A datagram does not name its collector. So an exporter is taken to have been the dead one's if it was heard shortly
-//! before the death, and not for a minute after.
+//! before the death, and not for some time after.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,8 @@ use flowseer_state::aggregate::Missing;
 use flowseer_state::sums::Outage;
 
 const HEARD_BEFORE_MILLIS: i64 = 120 * Second::MILLIS;
-/// A shorter silence may be the exporter's own, between two flushes.
-const MIN_SECONDS: i64 = 60;
+/// A shorter silence may be the exporter's own, since some flush only once a minute.
+const MIN_SECONDS: i64 = 90;
 /// By then its devices are no longer tracked.
 const MAX_SECONDS: i64 = 168 * Hour::SECONDS;
 const MAX_EXPORTERS: usize = 4_096;

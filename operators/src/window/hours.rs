@@ -163,12 +163,17 @@ impl HourWindows {
                 window.add(hour, point, devices);
                 continue;
             }
+            let mut window = std::mem::take(window);
             for (device, bytes) in devices {
                 // A scan fills only the first part of the table. The rest is for senders, and then for known devices.
                 let has_room = match window.sums / self.max_sums {
                     0 => true,
                     1 if bytes.bytes[SENT] > 0 => true,
-                    1..4 => is_tracked(&device) || window.has(&device),
+                    1..4 => {
+                        is_tracked(&device)
+                            || window.has(&device)
+                            || self.is_in_earlier_window(&device, close)
+                    }
                     _ => false,
                 };
                 if has_room {
@@ -177,8 +182,16 @@ impl HourWindows {
                     window.over_limit_bytes = window.over_limit_bytes.saturating_add(total(&bytes));
                 }
             }
+            self.open.insert(close, window);
         }
         sums.updates.iter().for_each(|update| self.watermark.accept(update));
+    }
+
+    /// In a backlog, the hour that would have made the device a tracked one may not have closed yet.
+    fn is_in_earlier_window(&mut self, device: &Device, close: Hour) -> bool {
+        let mut frozen = self.frozen.iter().flat_map(|frozen| &frozen.hours);
+        frozen.any(|(reports, _)| reports.rows.binary_search_by(|(other, ..)| other.cmp(device)).is_ok())
+            || self.open.range_mut(..close).any(|(_, window)| window.has(device))
     }
 
     /// Sums were deleted unread.

@@ -78,6 +78,8 @@ pub struct Inputs {
     seen: HashSet<PathBuf>,
     /// Where the files are that stand in for others.
     pub(super) copies: Vec<Arc<TempDir>>,
+    /// The files whose times are known to be in UTC, although they do not say so.
+    pub(super) in_utc: HashSet<PathBuf>,
 }
 
 impl Inputs {
@@ -132,11 +134,14 @@ impl Inputs {
     /// The inner error says why a file that can be read is no input.
     fn add(&mut self, path: &Path) -> Result<Result<(), &'static str>> {
         let mut readable = path.to_owned();
-        for make_copy in [copies::of_stream, copies::of_nfcapd_file] {
-            if let Some((folder, copy)) = make_copy(&readable).with_context(|| cannot_read(path))? {
-                self.copies.push(Arc::new(folder));
-                readable = copy;
-            }
+        if let Some((folder, copy)) = copies::of_stream(path).with_context(|| cannot_read(path))? {
+            self.copies.push(Arc::new(folder));
+            readable = copy;
+        }
+        if let Some((folder, copy)) = copies::of_nfcapd_file(&readable).with_context(|| cannot_read(path))? {
+            self.copies.push(Arc::new(folder));
+            self.in_utc.insert(copy.clone());
+            readable = copy;
         }
         let kind = match Kind::of(&readable).with_context(|| cannot_read(path))? {
             Ok(kind) => kind,

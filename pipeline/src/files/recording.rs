@@ -133,9 +133,11 @@ impl Recording {
                     captured += path.metadata()?.len();
                 }
                 Kind::FlowRows | Kind::FlowObjects => {
+                    let is_utc = inputs.in_utc.contains(path);
+                    let calendar = if is_utc { Calendar::default() } else { calendar };
                     let is_local = Reading::new(path, calendar, &reading, reject)
                         .flows(*kind, |flow| flows.push(flow))?;
-                    local = local.or(is_local.then_some(path));
+                    local = local.or((is_local && !is_utc).then_some(path));
                 }
                 Kind::Volumes | Kind::Rates => {
                     bail!("{} is a table of series, and holds no flows", path.display())

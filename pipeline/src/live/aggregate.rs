@@ -25,10 +25,10 @@ use crate::flows_topic::reader::FlowsReader;
 use crate::observed::Observed;
 use crate::service::metrics::METRICS;
 
-/// Nobody waits for a backlog's next tenth of a second, and a larger batch has fewer sums for its flows.
-const BACKLOG_BATCH: Duration = Duration::from_secs(1);
-/// Of receive time, in such a batch. Thin traffic would only leave the stages with more open windows.
-const MAX_BATCH_SECONDS: i64 = 600;
+/// Nobody waits for a backlog's next seconds, and a larger batch has fewer sums for its flows.
+const BACKLOG_BATCH: Duration = Duration::from_secs(5);
+/// Such a batch stops growing at an hour of receive time, so that few windows are open downstream.
+const MAX_BATCH_SECONDS: i64 = 3_600;
 /// No window can close until a watermark moves, so a commit waits for that, but no longer than this.
 const LONGEST_BATCH: Duration = Duration::from_secs(2);
 /// A heartbeat reaches all partitions at about the same time, and one commit should take it from all.
@@ -223,7 +223,7 @@ impl Role<Observed> for AggregateRole {
     }
 
     fn is_at_barrier(&self) -> bool {
-        self.dead_bytes > MAX_DEAD_BYTES
+        self.dead_bytes > MAX_DEAD_BYTES || self.aggregator.is_full()
     }
 
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {

@@ -8,10 +8,10 @@ use super::element::set_of;
 use super::message::Header;
 use super::record::{OtherCounters, Record, Records};
 use super::template::Section;
-use super::times::TIME_ELEMENTS;
+use super::times::{TIME_ELEMENTS, end_from_uptime, start_from_uptimes};
 use crate::datagram::{sampled_frame, sender};
 use crate::packet::IpPacket;
-use crate::{Column, Flow, FlowColumns, Sampling};
+use crate::{Address, Column, Flow, FlowColumns, Sampling};
 
 const V4: u64 = set_of(&[SrcV4, DstV4]);
 const V6: u64 = set_of(&[SrcV6, DstV6]);
@@ -92,14 +92,21 @@ pub fn read(records: Records<'_>, context: &Context<'_>, flows: &mut FlowColumns
 
     // The usual templates get code of their own, which is compiled without the other elements.
     match records.elements & ADDRESSES {
-        V4 => addresses(|| records.with(V4), first, flows),
+        V4 => {
+            copy(&mut flows.src_addr, first, records.numbers(SrcV4), |bits| Some(Address::v4(bits as u32)));
+            copy(&mut flows.dst_addr, first, records.numbers(DstV4), |bits| Some(Address::v4(bits as u32)));
+        }
         V6 => addresses(|| records.with(V6), first, flows),
         _ => addresses(|| records.iter(), first, flows),
     }
     match records.elements & TIME_ELEMENTS {
-        UPTIMES => times(|| records.with(UPTIMES), header, boot, first, flows),
-        MILLIS => times(|| records.with(MILLIS), header, boot, first, flows),
-        _ => times(|| records.iter(), header, boot, first, flows),
+        UPTIMES => uptimes(records, header, boot, first, flows),
+        MILLIS => {
+            let time = |millis| (millis > 0).then_some(Millis(millis as i64));
+            copy(&mut flows.start, first, records.numbers(StartMillis), time);
+            copy(&mut flows.end, first, records.numbers(EndMillis), time);
+        }
+        _ => times(records, header, boot, first, flows),
     }
 
     if has_any(Bytes.bit()) {
@@ -134,16 +141,31 @@ fn addresses<'a, I: Iterator<Item = Record<'a>>>(
     flows.dst_addr.fill(first, records().map(|record| record.addresses().1));
 }
 
-#[inline(always)]
-fn times<'a, I: Iterator<Item = Record<'a>>>(
-    records: impl Fn() -> I,
+fn uptimes(
+    records: Records<'_>,
     header: &Header,
     boot: Option<Millis>,
     first: usize,
     flows: &mut FlowColumns,
 ) {
-    flows.start.fill(first, records().map(|record| record.times(header, boot).0));
-    flows.end.fill(first, records().map(|record| record.times(header, boot).1));
+    let exported = header.exported;
+    let uptime = header.uptime.or(boot.map(|boot| (exported - boot) as u32));
+    copy(&mut flows.end, first, records.numbers(EndUptime), move |last| {
+        Some(end_from_uptime(exported, uptime, last as u32))
+    });
+    if let Some((firsts, lasts)) = records.numbers(StartUptime).zip(records.numbers(EndUptime)) {
+        let rows = firsts.zip(lasts).zip(&flows.end.values()[first..]);
+        flows.start.fill(
+            first,
+            rows.map(|((first, last), &end)| Some(start_from_uptimes(end, first as u32, last as u32))),
+        );
+    }
+}
+
+fn times(records: Records<'_>, header: &Header, boot: Option<Millis>, first: usize, flows: &mut FlowColumns) {
+    let times = Vec::from_iter(records.iter().map(|record| record.times(header, boot)));
+    flows.start.fill(first, times.iter().map(|&(start, _)| start));
+    flows.end.fill(first, times.iter().map(|&(_, end)| end));
 }
 
 fn other_counters(counters: &[OtherCounters], first: usize, flows: &mut FlowColumns) {

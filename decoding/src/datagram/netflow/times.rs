@@ -34,10 +34,20 @@ const BELIEVABLE_END: std::ops::RangeInclusive<i64> = -24 * Hour::MILLIS..=5 * 6
 /// signed. If the uptime is unknown, or is not the one that timed the flow, the flow ends when it was exported.
 #[inline]
 pub fn from_uptimes(exported: Millis, uptime: Option<u32>, first: u32, last: u32) -> (Millis, Millis) {
-    let difference = |from: u32, to: u32| i64::from(to.wrapping_sub(from) as i32);
-    let since_export = uptime.map(|uptime| difference(uptime, last));
-    let end = exported + since_export.filter(|millis| BELIEVABLE_END.contains(millis)).unwrap_or(0);
-    (end + difference(last, first), end)
+    let end = end_from_uptime(exported, uptime, last);
+    (start_from_uptimes(end, first, last), end)
+}
+
+// An export time has 32 bits of seconds, so these sums cannot overflow.
+#[inline(always)]
+pub fn end_from_uptime(exported: Millis, uptime: Option<u32>, last: u32) -> Millis {
+    let since_export = i64::from(last.wrapping_sub(uptime.unwrap_or(last)) as i32);
+    Millis(exported.0 + if BELIEVABLE_END.contains(&since_export) { since_export } else { 0 })
+}
+
+#[inline(always)]
+pub fn start_from_uptimes(end: Millis, first: u32, last: u32) -> Millis {
+    Millis(end.0 + i64::from(first.wrapping_sub(last) as i32))
 }
 
 impl Record<'_> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use flowseer_decoding::Flow;
-use flowseer_decoding::datagram::Datagram;
+use flowseer_decoding::datagram::{Datagram, Delivery};
 use flowseer_decoding::message::Format;
 use flowseer_evaluation::synthetic::Export;
 use flowseer_operators::aggregate::{self, Aggregator, Stages};
@@ -38,8 +38,21 @@ fn model(task: Task) -> Model {
 #[derive(Clone, Debug)]
 pub enum Message {
     Datagram(Export),
+    Delivered(Export, Delivery),
     Flows(Vec<Flow>),
     Heartbeat(Heartbeat),
+}
+
+fn as_datagram(
+    Export { exporter, received, payload }: &Export,
+    delivery: Delivery,
+) -> aggregate::Message<'_> {
+    aggregate::Message::Datagram(Datagram {
+        exporter: (*exporter).into(),
+        received: *received,
+        payload,
+        delivery,
+    })
 }
 
 pub struct Pipeline {
@@ -93,14 +106,8 @@ impl Pipeline {
 
     pub fn feed(&mut self, partition: u32, message: &Message) {
         let message = match message {
-            Message::Datagram(Export { exporter, received, payload }) => {
-                aggregate::Message::Datagram(Datagram {
-                    exporter: (*exporter).into(),
-                    received: *received,
-                    payload,
-                    delivery: Default::default(),
-                })
-            }
+            Message::Datagram(export) => as_datagram(export, Delivery::default()),
+            Message::Delivered(export, delivery) => as_datagram(export, *delivery),
             Message::Flows(flows) => aggregate::Message::Flows(flows, Format::Raw),
             Message::Heartbeat(heartbeat) => aggregate::Message::Heartbeat(heartbeat),
         };

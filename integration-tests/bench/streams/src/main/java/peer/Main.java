@@ -73,7 +73,7 @@ public final class Main {
         settings.put("application.id", prefix);
         settings.put("processing.guarantee", "exactly_once_v2");
         // As flowseer does on a backlog. With exactly-once the default is 100 ms.
-        settings.put("commit.interval.ms", 1_000);
+        settings.put("commit.interval.ms", 5_000);
         settings.put("state.dir", Path.of("streams-state").toAbsolutePath().toString());
         settings.put("statestore.cache.max.bytes", 512 << 20);
         settings.put("buffered.records.per.partition", 100_000);
