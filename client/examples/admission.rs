@@ -61,7 +61,8 @@ impl Schedule {
     }
 
     fn decide(&self, place: usize) -> (Decision, String) {
-        let (ahead, decision) = (self.queue.ahead_of(place), self.plan.decide(place));
+        let ahead = self.queue.ahead_of(place);
+        let decision = self.plan.decide(place);
         let outcome = match decision {
             Decision::Admit => "that fits",
             Decision::Throttle(_) => "only a part of it fits",
@@ -86,7 +87,8 @@ fn main() -> Result<()> {
 
     let mut schedule = Schedule::new(&client, &args, flowseer_client::now());
     for line in std::io::stdin().lock().split(b'\n') {
-        let (line, now) = (String::from_utf8_lossy(&line?).into_owned(), flowseer_client::now());
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        let now = flowseer_client::now();
         let device = line.trim();
         let without = match client.device(device, now) {
             Answer::Fresh(_) => None,

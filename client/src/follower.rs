@@ -118,7 +118,9 @@ struct Reader {
 
 impl Reader {
     fn run<V: View>(mut self, shared: &Weak<Shared<V>>) {
-        let (mut answered, mut refusal, mut behind) = (false, None, BTreeMap::new());
+        let mut answered = false;
+        let mut refusal = None;
+        let mut behind = BTreeMap::new();
         while let Some(shared) = shared.upgrade() {
             let problem =
                 self.take_new_partitions().and_then(|()| self.skip_ahead(&behind)).err().map(explain);

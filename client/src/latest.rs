@@ -106,7 +106,8 @@ mod tests {
 
     fn forecast(stream: &str, origin: i64) -> RateForecast {
         let steps = [1, 2].map(|step| RateStep { step, flows: 5.0, low: 1.0, high: 9.0 }).into();
-        let (origin, stream) = (Second(origin), stream.into());
+        let origin = Second(origin);
+        let stream = stream.into();
         RateForecast { origin, stream, model: "m".into(), valid_until: origin + 2, steps }
     }
 

@@ -49,7 +49,8 @@ pub struct Client {
 impl Client {
     /// `config` names the brokers and the login. This does not wait for them, nor for the topics to exist.
     pub fn connect(config: &ClientConfig, prefix: &str) -> KafkaResult<Self> {
-        let (devices, streams) = (Latest::new(MAX_DEVICES), Latest::new(MAX_STREAMS));
+        let devices = Latest::new(MAX_DEVICES);
+        let streams = Latest::new(MAX_STREAMS);
         Ok(Self {
             devices: Follower::start(config, prefix, Topic::DeviceForecasts, Start::Beginning, devices)?,
             streams: Follower::start(config, prefix, Topic::RateForecasts, Start::Tail(RATE_TAIL), streams)?,

@@ -24,9 +24,12 @@ pub const ALL: [(&str, Exercise); 5] =
 
 /// Datagrams ten minutes apart, through a decoder that runs on and one that restarts after each.
 fn datagrams(input: &[u8]) {
-    let (mut steady, mut restarted, mut state) = (Decoder::default(), Decoder::default(), State::new());
+    let mut steady = Decoder::default();
+    let mut restarted = Decoder::default();
+    let mut state = State::new();
     let mut outs = [Decoded::default(), Decoded::default()];
-    let (mut rest, mut received) = (Some(input), NOW);
+    let mut rest = Some(input);
+    let mut received = NOW;
     for _ in 0..16 {
         let Some(bytes) = rest else { break };
         let cut = bytes.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
@@ -55,7 +58,8 @@ fn datagrams(input: &[u8]) {
 }
 
 fn sflow(input: &[u8]) {
-    let (payload, mut out) = ([&[0, 0, 0, 5], input].concat(), Decoded::default());
+    let payload = [&[0, 0, 0, 5], input].concat();
+    let mut out = Decoded::default();
     sending_order(&payload);
     let outcome = Decoder::default().decode(
         Datagram { exporter: Address::v4(1), received: NOW, payload: &payload, delivery: Default::default() },

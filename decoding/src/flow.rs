@@ -110,7 +110,8 @@ struct Json<'a>(&'a Flow);
 
 impl Serialize for Json<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (flow, mut object) = (self.0, serializer.serialize_map(None)?);
+        let flow = self.0;
+        let mut object = serializer.serialize_map(None)?;
         macro_rules! write_fields {
             (always: $($always:ident),*; if_known: $($optional:ident),*) => {
                 $(object.serialize_entry(stringify!($always), &flow.$always)?;)*

@@ -24,7 +24,8 @@ fn main() -> KafkaResult<()> {
     let consumer: BaseConsumer =
         config.set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "10").create()?;
     let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
-    let (mut unread, mut all) = (BTreeSet::new(), TopicPartitionList::new());
+    let mut unread = BTreeSet::new();
+    let mut all = TopicPartitionList::new();
     for partition in metadata.topics()[0].partitions() {
         all.add_partition_offset(topic, partition.id(), Offset::Beginning)?;
         unread.insert(partition.id());

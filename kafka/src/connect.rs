@@ -49,7 +49,8 @@ impl Cluster {
                 }
                 other => anyhow!("the settings under `kafka` cannot be used: {other}"),
             })?;
-        let (started, brokers) = (Instant::now(), &config.brokers);
+        let started = Instant::now();
+        let brokers = &config.brokers;
         loop {
             if let Ok(metadata) = probe.fetch_metadata(None, ATTEMPT.max(started.elapsed())) {
                 cluster.brokers = metadata.brokers().len();

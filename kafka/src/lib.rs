@@ -200,7 +200,8 @@ impl<C: Send> std::ops::Deref for Closing<C> {
 
 impl<C: Send> Drop for Closing<C> {
     fn drop(&mut self) {
-        let (consumer, (closed, wait)) = (self.0.take(), std::sync::mpsc::channel::<()>());
+        let consumer = self.0.take();
+        let (closed, wait) = std::sync::mpsc::channel::<()>();
         std::thread::spawn(move || drop((consumer, closed)));
         let _ = wait.recv_timeout(Duration::from_secs(3));
     }

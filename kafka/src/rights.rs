@@ -47,7 +47,8 @@ impl Cluster {
     /// Looks at the group's offsets, and does not join it.
     pub fn try_group(&self, group: &str, topic: &str) -> Result<()> {
         let consumer = Closing::new(self.consumer(group, &[]).create::<BaseConsumer>()?);
-        let (wanted, started) = (offset_list(topic, [(0, Offset::Invalid)].into_iter())?, Instant::now());
+        let wanted = offset_list(topic, [(0, Offset::Invalid)].into_iter())?;
+        let started = Instant::now();
         let mut offsets = consumer.committed_offsets(wanted.clone(), REQUEST_TIMEOUT);
         // A new cluster sets up its coordinators when they are first asked for.
         while offsets.is_err() && started.elapsed() < REQUEST_TIMEOUT {

@@ -77,8 +77,8 @@ impl Serialize for SecretFile {
 pub fn dotted<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, T>, D::Error> {
-    let (mut flat, mut pending) =
-        (BTreeMap::new(), Vec::from_iter(BTreeMap::<String, Value>::deserialize(deserializer)?));
+    let mut flat = BTreeMap::new();
+    let mut pending = Vec::from_iter(BTreeMap::<String, Value>::deserialize(deserializer)?);
     // Taken from the end, so the variable's spelling comes first and stays.
     while let Some((key, value)) = pending.pop() {
         if let Value::Object(table) = value {

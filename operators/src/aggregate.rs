@@ -152,7 +152,7 @@ impl Aggregator {
                 self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
                 self.output.note_findings(&mut self.decoded, decoder);
                 Outages(&mut watermark.state.missing).hear(
-                    datagram.exporter,
+                    self.decoded.last_exporter,
                     datagram.received.second(),
                     &mut self.output.outages,
                 );
@@ -169,7 +169,8 @@ impl Aggregator {
                     return Ok(Err(fault));
                 }
                 for death in watermark.deaths.drain(..) {
-                    Outages(&mut watermark.state.missing).collector_died(death, decoder.last_heard());
+                    Outages(&mut watermark.state.missing)
+                        .collector_died(death, decoder.last_heard_by_agent());
                 }
             }
         }

@@ -54,7 +54,8 @@ impl Networks {
 
     /// Whether all of an IPv4 /16 is inside, or all outside. None if it is divided.
     fn holds_block(&self, block: u32) -> Option<bool> {
-        let (start, end) = (Address::v4(block << 16), Address::v4(block << 16 | 0xffff).bits());
+        let start = Address::v4(block << 16);
+        let end = Address::v4(block << 16 | 0xffff).bits();
         match self.range_from(start) {
             Some((first, last)) if first <= end => (first <= start.bits() && last >= end).then_some(true),
             _ => Some(false),

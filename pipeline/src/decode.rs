@@ -39,8 +39,11 @@ fn print_flows(args: &Args, config: &Config) -> Result<()> {
         config.settings().flows.calendar()?,
         &mut complaints.listener(),
     )?;
-    let (mut decoder, mut decoded) = (Decoder::default(), Decoded::default());
-    let (mut out, mut understood, mut more) = (BufWriter::new(std::io::stdout().lock()), false, true);
+    let mut decoder = Decoder::default();
+    let mut decoded = Decoded::default();
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    let mut understood = false;
+    let mut more = true;
     while more {
         match recording.next()? {
             Some((heartbeat, Event::Datagram(packet))) => {

@@ -45,7 +45,8 @@ struct Verdict {
 
 /// `train` fills its folder up with models that it did not train, and those must not replace deployed ones.
 fn tasks_to_deploy(folder: &Path, args: &Args) -> Result<Vec<Task>> {
-    let (mut tasks, report) = (Vec::from(Task::ALL), folder.join("training.json"));
+    let mut tasks = Vec::from(Task::ALL);
+    let report = folder.join("training.json");
     tasks.retain(|task| folder.join(task.file_name()).exists());
     ensure!(!tasks.is_empty(), "{} holds neither devices.onnx nor rates.onnx", folder.display());
     if !report.exists() && !args.if_better {

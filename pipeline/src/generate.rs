@@ -96,7 +96,8 @@ fn to_capture(
     seconds: u32,
     path: &Path,
 ) -> Result<u64> {
-    let (mut writer, mut datagrams) = (CaptureWriter::create(path)?, 0);
+    let mut writer = CaptureWriter::create(path)?;
+    let mut datagrams = 0;
     for export in
         progress_bar(seconds.into(), "generating").wrap_iter(traffic).flat_map(|(_, exports)| exports)
     {
@@ -114,7 +115,9 @@ fn to_topic(
     writer: &FlowsWriter,
 ) -> Result<u64> {
     let shutdown = Shutdown::on_signals()?;
-    let (mut vouched, mut reached, mut datagrams) = (scenario.start.start(), scenario.start.start(), 0);
+    let mut vouched = scenario.start.start();
+    let mut reached = scenario.start.start();
+    let mut datagrams = 0;
     let collector = format!("generate-{}", scenario.seed);
     let vouch = |writer: &FlowsWriter, from: Millis, to: Millis| {
         writer.heartbeat(&Heartbeat::Live { collector: collector.clone(), from, to }).map(|()| to)

@@ -24,7 +24,8 @@ pub struct QualityIssue {
 pub fn quality(tally: &Tally) -> Vec<QualityIssue> {
     use Counter::*;
     let issue = |(counter, whole): (Counter, Option<Counter>)| {
-        let (amount, whole) = (tally.get(counter), whole.map_or(0, |whole| tally.get(whole)));
+        let amount = tally.get(counter);
+        let whole = whole.map_or(0, |whole| tally.get(whole));
         let share = (whole > 0).then(|| amount as f64 / whole as f64);
         QualityIssue { counter: counter.name(), meaning: counter.meaning(), amount, share }
     };

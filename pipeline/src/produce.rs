@@ -24,13 +24,15 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     ensure!(args.speed.is_none_or(|speed| speed >= 0.001), "--speed must be at least 0.001");
-    let (settings, mut complaints) = (config.settings().flows, Complaints::default());
+    let settings = config.settings().flows;
+    let mut complaints = Complaints::default();
     let mut recording =
         Recording::open(&Inputs::find(&args.files)?, settings.calendar()?, &mut complaints.listener())?;
     let writer = FlowsWriter::open(&Cluster::connect(&config.kafka)?)?;
     let shutdown = Shutdown::on_signals()?;
 
-    let (mut started, mut messages) = (None, 0_u64);
+    let mut started = None;
+    let mut messages = 0_u64;
     while let Some((heartbeat, event)) = recording.next()? {
         let values = match &event {
             Event::Datagram(packet) => vec![packet.datagram().payload.to_vec()],

@@ -57,8 +57,8 @@ pub fn run(command: &str, args: &Args, config: &Config) -> Result<ExitCode> {
         )?,
     );
     if command == "train" && !args.arguments.iter().any(|word| word == "--help" || word == "-h") {
-        let (in_use, deployed) =
-            (scratch.path().join("in-use"), args.arguments.contains(&"--deployed".into()));
+        let in_use = scratch.path().join("in-use");
+        let deployed = args.arguments.contains(&"--deployed".into());
         match &config.inference.models {
             _ if deployed => info!("the models in use are those on Kafka"),
             Some(folder) => {

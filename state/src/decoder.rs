@@ -27,12 +27,18 @@ pub struct DomainId {
     pub process: u8,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct DomainState {
     pub last_heard: Millis,
     pub sequence: Sequence,
     /// The last UDP source ports that it has sent from, with the present one last. Empty if none is known.
     pub ports: Vec<u16>,
+    /// Further ports from which copies of its datagrams come.
+    pub copy_ports: Vec<u16>,
+    /// In its last header, or zero.
+    pub uptime: u32,
+    /// The address that an sFlow agent states, where that is not the sender's.
+    pub agent: Option<Address>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -88,6 +94,8 @@ pub struct Announcements {
 /// What the decoder has found out about a domain.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Findings {
+    /// Its last source port, or zero.
+    pub port: u16,
     /// It has sent flows, and not only templates or options.
     pub has_flows: bool,
     /// It has done so since the last new process appeared behind its address, so that is not its successor.
@@ -120,5 +128,6 @@ pub struct HeldSet {
 #[derive(Serialize, Deserialize)]
 pub struct RecentDatagrams {
     pub first_received: Millis,
-    pub hashes: Vec<u64>,
+    /// Each with the source port of the first copy.
+    pub hashes: Vec<(u64, u16)>,
 }

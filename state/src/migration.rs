@@ -98,7 +98,7 @@ pub fn aggregate(old: &State, partition: u32, changes: &mut Changes) -> Result<(
     }
     into_journal(old, ["pulse/", "domains/"].map(key), changes, |(id, last_heard, last, expected, owed)| {
         let sequence = Sequence { last, expected, owed, is_erratic: false };
-        (domain(id), DomainState { last_heard, sequence, ports: Vec::new() })
+        (domain(id), DomainState { last_heard, sequence, ..DomainState::default() })
     })?;
     into_journal(
         old,

@@ -92,7 +92,8 @@ fn enhanced_packet<'a>(reader: &PcapNgReader<impl BufRead>, body: &'a [u8]) -> O
 }
 
 fn time_of(units: u64, interface: &InterfaceDescriptionBlock<'_>) -> Option<Millis> {
-    let (mut per_second, mut offset) = (1_000_000, 0);
+    let mut per_second = 1_000_000;
+    let mut offset = 0;
     for option in &interface.options {
         match *option {
             InterfaceDescriptionOption::IfTsResol(power @ ..0x80) => {

@@ -73,8 +73,8 @@ fn every_link_type_gives_the_same_datagram() {
 #[test]
 fn pcapng_times_follow_their_interfaces_resolution() {
     let block = |kind: u128, fields: &[(u128, usize)], data: &[u8]| {
-        let (mut out, length) =
-            (Vec::new(), 12 + (fields.iter().map(|field| field.1).sum::<usize>() + data.len()) as u128);
+        let mut out = Vec::new();
+        let length = 12 + (fields.iter().map(|field| field.1).sum::<usize>() + data.len()) as u128;
         put(&mut out, &[&[(kind, 4), (length, 4)], fields].concat());
         out.extend(data);
         put(&mut out, &[(length, 4)]);
@@ -102,9 +102,11 @@ fn fragments_are_joined_in_any_order_and_a_missing_one_is_reported() {
         let whole = ip(v6);
         let (header, udp) = whole.split_at(if v6 { 40 } else { 20 });
         let fragment = |index: usize| {
-            let (part, more, mut out) =
-                (udp.chunks(1_200).nth(index).unwrap(), u128::from(index < 2), Vec::new());
-            let (length, offset) = (part.len() as u128, 150 * index as u128);
+            let part = udp.chunks(1_200).nth(index).unwrap();
+            let more = u128::from(index < 2);
+            let mut out = Vec::new();
+            let length = part.len() as u128;
+            let offset = 150 * index as u128;
             if v6 {
                 put(&mut out, &[(6 << 28, 4), (8 + length, 2), (44, 1)]);
                 out.extend(&header[7..]);

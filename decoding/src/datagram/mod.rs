@@ -16,7 +16,7 @@ mod tests;
 mod wire;
 
 use flowseer_schemas::{Hour, Millis, Second};
-use flowseer_state::decoder::{DomainId, DomainState, Protocol, Sequence};
+use flowseer_state::decoder::{DomainId, DomainState, Protocol};
 use flowseer_state::{Changes, Journal, State};
 
 use self::netflow::Templates;
@@ -71,6 +71,8 @@ struct Numbering {
     /// How far it moves the sequence on; unknown while a template is missing.
     step: Option<u32>,
     has_held: bool,
+    /// Zero where the header has none.
+    uptime: u32,
 }
 
 /// A data set that was held in vain, as a datagram of its own.
@@ -92,6 +94,8 @@ pub struct Decoded {
     pub holding_changed: Vec<Address>,
     /// Datagrams that had been received before, and were passed over.
     pub repeated: u64,
+    /// The one that the last datagram was from, which in sFlow need not be its sender.
+    pub last_exporter: Address,
 }
 
 /// Whether a payload starts as a flow export does.
@@ -123,7 +127,19 @@ pub fn sending_order(payload: &[u8]) -> impl Ord + use<> {
         [0, 9, ..] => (number(8, 4), number(12, 4), is_data(20)),
         // Templates do not move IPFIX's sequence on, so they share their number with the data after them.
         [0, 10, ..] => (number(4, 4), number(8, 4), is_data(16)),
-        _ => (None, sflow::sequence(payload).map(u64::from), true),
+        _ => (None, sflow::agent_and_sequence(payload).map(|(_, sequence)| sequence.into()), true),
+    }
+}
+
+/// Of a datagram whose source port can tell its process.
+fn stated_domain(datagram: Datagram<'_>) -> Option<DomainId> {
+    match *datagram.payload {
+        [0, 5, ..] => {
+            let number = wire::unsigned(datagram.payload.get(20..22)?) as u32;
+            Some(DomainId { exporter: datagram.exporter, protocol: Protocol::V5, number, process: 0 })
+        }
+        [0, 9 | 10, ..] => Some(netflow::Message::parse(datagram).ok()?.header.domain),
+        _ => None,
     }
 }
 
@@ -149,27 +165,33 @@ impl Decoder {
     /// Adds the datagram's flows, after any that were held for a template in it. A faulty one adds none.
     pub fn decode(&mut self, datagram: Datagram<'_>, out: &mut Decoded) -> Result<(), Fault> {
         let fingerprint = Repeats::fingerprint(datagram);
-        if self.repeats.contains(fingerprint) {
+        if let Some(first_port) = self.repeats.first_copy(fingerprint) {
+            if let Some(domain) = stated_domain(datagram) {
+                processes::join_ports(&mut self.domains, domain, [first_port, datagram.delivery.port]);
+            }
             out.repeated += 1;
             return Ok(());
         }
         let rows_before = out.flows.len();
         let runs_before = out.flows.runs.len();
         let numbering = self.read(datagram, out).inspect_err(|_| out.flows.truncate(rows_before))?;
-        let Numbering { domain, exporter, sequence, step, has_held } = numbering;
+        let Numbering { domain, exporter, sequence, step, has_held, uptime } = numbering;
         // Two processes may well announce the same templates in the same words.
         if out.flows.len() > rows_before || has_held {
-            self.repeats.insert(fingerprint, datagram.received);
+            self.repeats.insert(fingerprint, datagram.delivery.port, datagram.received);
         }
         // Only v5 and sFlow get here with no room. They are counted all the same, without their sequence.
         if self.hear(domain, datagram.received).is_ok()
             && let Some(known) = self.domains.get_mut(&domain)
         {
             known.last_heard = known.last_heard.max(datagram.received);
+            known.uptime = uptime;
+            known.agent = Some(exporter).filter(|&agent| agent != domain.exporter);
             processes::note_port(known, datagram.delivery.port);
             let gap = sequence::follow(&mut known.sequence, domain.protocol, sequence, step);
             out.sequence_gaps.extend(gap.map(|gap| (exporter, gap)));
         }
+        out.last_exporter = exporter;
         let own_runs = out.flows.runs.len() - runs_before;
         self.templates.release(domain, datagram.received, rows_before, out);
         out.flows.runs[runs_before..].rotate_left(own_runs);
@@ -216,10 +238,7 @@ impl Decoder {
     fn hear(&mut self, domain: DomainId, now: Millis) -> Result<(), Fault> {
         if !self.domains.contains_key(&domain) {
             self.quota.take(domain.exporter, 1)?;
-            self.domains.insert(
-                domain,
-                DomainState { last_heard: now, sequence: Sequence::default(), ports: Vec::new() },
-            );
+            self.domains.insert(domain, DomainState { last_heard: now, ..DomainState::default() });
         }
         Ok(())
     }
@@ -239,6 +258,11 @@ impl Decoder {
     /// Each domain's exporter, and when the domain was last heard.
     pub fn last_heard(&self) -> impl Iterator<Item = (Address, Millis)> {
         self.domains.iter().map(|(domain, known)| (domain.exporter, known.last_heard))
+    }
+
+    /// As [`Self::last_heard`], with the exporters as their flows name them.
+    pub fn last_heard_by_agent(&self) -> impl Iterator<Item = (Address, Millis)> {
+        self.domains.iter().map(|(domain, known)| (known.agent.unwrap_or(domain.exporter), known.last_heard))
     }
 
     /// Takes over what another partition's decoder knows of an exporter that has moved here.

@@ -5,7 +5,7 @@
 
 use flowseer_schemas::{Millis, Second};
 use flowseer_state::Journal;
-use flowseer_state::decoder::{DomainId, DomainState, Protocol};
+use flowseer_state::decoder::{DomainId, DomainState, Protocol, Sequence};
 
 type Domains = Journal<DomainId, DomainState>;
 
@@ -33,7 +33,7 @@ pub fn identify(domains: &Domains, domain: DomainId, port: u16, sequence: u32) -
     }
     let mut known = behind(domains, domain);
     if let Some((&same, _)) =
-        known.clone().find(|(_, state)| state.ports.last().is_none_or(|&last| last == port))
+        known.clone().find(|(_, state)| state.ports.is_empty() || sends_from(state, port))
     {
         return same;
     }
@@ -55,8 +55,33 @@ pub fn identify(domains: &Domains, domain: DomainId, port: u16, sequence: u32) -
     moved.map(|(&id, _)| id).or_else(free).or_else(longest_silent).unwrap_or(domain)
 }
 
+fn sends_from(state: &DomainState, port: u16) -> bool {
+    state.ports.last() == Some(&port) || state.copy_ports.contains(&port)
+}
+
+/// The same datagram has come from both ports, as from a router that has a socket for each collector. From now on they
+/// stand for one process, which is the older of the two.
+pub fn join_ports(domains: &mut Domains, domain: DomainId, ports: [u16; 2]) {
+    let owner = |port| behind(domains, domain).find(|(_, state)| sends_from(state, port)).map(|(&id, _)| id);
+    let owners = ports.map(owner);
+    let Some(&kept) = owners.iter().flatten().min().filter(|_| owners[0] != owners[1] && !ports.contains(&0))
+    else {
+        return;
+    };
+    for (port, owner) in ports.into_iter().zip(owners).filter(|&(_, owner)| owner != Some(kept)) {
+        if let Some(dropped) = owner.and_then(|owner| domains.get_mut(&owner)) {
+            // No datagram comes from port zero, so nothing will be taken for this process any more.
+            *dropped =
+                DomainState { last_heard: dropped.last_heard, ports: vec![0], ..DomainState::default() };
+        }
+        let copy_ports = &mut domains.get_or_default(kept).copy_ports;
+        copy_ports.drain(..copy_ports.len().saturating_sub(REMEMBERED_PORTS - 1));
+        copy_ports.push(port);
+    }
+}
+
 pub fn note_port(state: &mut DomainState, port: u16) {
-    if port != 0 && state.ports.last() != Some(&port) {
+    if port != 0 && !sends_from(state, port) {
         state.ports.retain(|&former| former != port);
         state.ports.drain(..state.ports.len().saturating_sub(REMEMBERED_PORTS - 1));
         state.ports.push(port);
@@ -66,14 +91,16 @@ pub fn note_port(state: &mut DomainState, port: u16) {
 /// Whether the sequence has begun anew, in a process that was started after this one was last heard.
 pub fn has_rebooted(before: &DomainState, sequence: u32, uptime: Option<u32>, received: Millis) -> bool {
     let silence = received - before.last_heard;
-    let has_begun_anew =
-        sequence < before.sequence.expected.unwrap_or(before.sequence.last) && !before.sequence.is_erratic;
+    let Sequence { last, expected, is_erratic, .. } = before.sequence;
     // A number near the end of its range has only wrapped.
-    let has_wrapped = before.sequence.last > u32::MAX - FIRST_NUMBERS;
-    has_begun_anew
-        && !has_wrapped
-        && match uptime.filter(|&uptime| uptime > 0) {
-            Some(uptime) => i64::from(uptime) <= silence + Second::MILLIS && silence > Second::MILLIS,
-            None => sequence <= FIRST_NUMBERS && silence >= MIN_REBOOT_MILLIS,
+    if is_erratic || last > u32::MAX - FIRST_NUMBERS {
+        return false;
+    }
+    match uptime.filter(|&uptime| uptime > 0) {
+        Some(uptime) => {
+            let is_younger = uptime < before.uptime && i64::from(uptime) <= silence + Second::MILLIS;
+            sequence < expected.unwrap_or(last) && is_younger && silence > Second::MILLIS
         }
+        None => sequence < last && sequence <= FIRST_NUMBERS && silence >= MIN_REBOOT_MILLIS,
+    }
 }

@@ -6,7 +6,7 @@
 use flowseer_schemas::{Address, Millis, Second};
 use flowseer_state::decoder::RecentDatagrams;
 use flowseer_state::{Changes, Journal, State};
-use foldhash::HashSet;
+use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Datagram, export_time, sflow};
@@ -26,7 +26,8 @@ pub struct Fingerprint {
 #[derive(Clone, Default)]
 struct Sent {
     first_received: Millis,
-    hashes: HashSet<u64>,
+    /// Each with the source port of the first copy.
+    hashes: HashMap<u64, u16>,
 }
 
 #[derive(Default)]
@@ -36,24 +37,29 @@ pub struct Repeats {
 }
 
 impl Repeats {
-    pub fn fingerprint(Datagram { exporter, payload, .. }: Datagram<'_>) -> Fingerprint {
-        // sFlow has no clock, and neighbouring numbers serve as well.
-        let second = export_time(payload)
-            .map_or_else(|| sflow::sequence(payload).unwrap_or(0) >> 6, |second| second.0 as u32);
-        Fingerprint { sent: (exporter, second), hash: xxh3_64(payload) }
+    pub fn fingerprint(Datagram { exporter, payload, delivery, .. }: Datagram<'_>) -> Fingerprint {
+        let sent = match export_time(payload) {
+            Some(second) => (exporter, second.0 as u32),
+            // sFlow has no clock, and neighbouring numbers serve as well. Copies may come through different relays.
+            None => sflow::agent_and_sequence(payload).map_or((exporter, 0), |(agent, sequence)| {
+                (agent.filter(|_| !delivery.use_source_address).unwrap_or(exporter), sequence >> 6)
+            }),
+        };
+        Fingerprint { sent, hash: xxh3_64(payload) }
     }
 
-    pub fn contains(&self, Fingerprint { sent, hash }: Fingerprint) -> bool {
-        self.seconds.get(&sent).is_some_and(|sent| sent.hashes.contains(&hash))
+    /// The source port of the first copy, if there has been one.
+    pub fn first_copy(&self, Fingerprint { sent, hash }: Fingerprint) -> Option<u16> {
+        self.seconds.get(&sent)?.hashes.get(&hash).copied()
     }
 
-    pub fn insert(&mut self, Fingerprint { sent, hash }: Fingerprint, received: Millis) {
+    pub fn insert(&mut self, Fingerprint { sent, hash }: Fingerprint, port: u16, received: Millis) {
         if self.hashes + SECOND_COST * self.seconds.len() < MAX_HASHES {
             let sent = self.seconds.get_or_default(sent);
             if sent.hashes.is_empty() {
                 sent.first_received = received;
             }
-            self.hashes += usize::from(sent.hashes.insert(hash));
+            self.hashes += usize::from(sent.hashes.insert(hash, port).is_none());
         }
     }
 
@@ -64,17 +70,16 @@ impl Repeats {
 
     pub fn inherit(&mut self, other: &Self, exporter: Address) {
         for (&sent, theirs) in other.seconds.range((exporter, 0)..=(exporter, u32::MAX)) {
-            theirs
-                .hashes
-                .iter()
-                .for_each(|&hash| self.insert(Fingerprint { sent, hash }, theirs.first_received));
+            theirs.hashes.iter().for_each(|(&hash, &port)| {
+                self.insert(Fingerprint { sent, hash }, port, theirs.first_received)
+            });
         }
     }
 
     pub fn save(&mut self, prefix: &str, changes: &mut Changes) -> flowseer_state::Result<()> {
         self.seconds.save(prefix, changes, |sent| RecentDatagrams {
             first_received: sent.first_received,
-            hashes: sent.hashes.iter().copied().collect(),
+            hashes: sent.hashes.iter().map(|(&hash, &port)| (hash, port)).collect(),
         })
     }
 

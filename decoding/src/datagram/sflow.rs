@@ -2,8 +2,6 @@
 
 use std::net::IpAddr;
 
-use flowseer_schemas::hash::stable_hash;
-
 use super::sampled_frame::{Tunnel, describe};
 use super::wire::Cursor;
 use super::{Datagram, DomainId, Numbering, Protocol};
@@ -29,38 +27,35 @@ const IPV6_HEADER: u32 = 12;
 /// The agent, the sub-agent and the sequence number.
 fn header(cursor: &mut Cursor<'_>) -> Result<(Option<Address>, u32, u32), Fault> {
     let _version = cursor.u32()?;
-    Ok((address(cursor)?, cursor.u32()?, cursor.u32()?))
+    let agent = address(cursor)?.filter(|agent| !IpAddr::is_loopback(&agent.ip()));
+    Ok((agent, cursor.u32()?, cursor.u32()?))
 }
 
-pub fn sequence(payload: &[u8]) -> Option<u32> {
-    header(&mut Cursor::new(payload, "its header")).ok().map(|(_, _, sequence)| sequence)
+pub fn agent_and_sequence(payload: &[u8]) -> Option<(Option<Address>, u32)> {
+    header(&mut Cursor::new(payload, "its header")).ok().map(|(agent, _, sequence)| (agent, sequence))
 }
 
 pub fn decode(datagram: Datagram<'_>, columns: &mut FlowColumns) -> Result<Numbering, Fault> {
     let mut cursor = Cursor::new(datagram.payload, "its header");
     let (agent, sub_agent, sequence) = header(&mut cursor)?;
-    let (_uptime, samples) = (cursor.u32()?, cursor.u32()?);
+    let _uptime = cursor.u32()?;
+    let samples = cursor.u32()?;
     // The agent's address stays the same whichever interface or relay the datagram took.
-    let agent =
-        agent.filter(|agent| !IpAddr::is_loopback(&agent.ip()) && !datagram.delivery.use_source_address);
+    let agent = agent.filter(|_| !datagram.delivery.use_source_address);
     let exporter = agent.unwrap_or(datagram.exporter);
-    // Copies that two relays deliver are told apart, so that they can be found to be the same traffic.
-    let relay =
-        if exporter == datagram.exporter { 0 } else { stable_hash(&[datagram.exporter.bits()]) >> 48 };
-    let process = relay << 32 | u64::from(sub_agent);
     let mut cursor = Cursor::new(cursor.rest, "a sample");
     let mut flows = Vec::new();
     for _ in 0..samples {
         if let (format @ (FLOW_SAMPLE | EXPANDED_FLOW_SAMPLE), sample) = tagged(&mut cursor)? {
             let flow = flow_sample(sample, format == EXPANDED_FLOW_SAMPLE, datagram.delivery.decapsulation)?;
-            flows.push(Flow { exporter, process, received: datagram.received, ..flow });
+            flows.push(Flow { exporter, process: sub_agent.into(), received: datagram.received, ..flow });
         }
     }
     columns.extend(&flows);
     // Domains belong to the sender, which could otherwise claim any number of agents.
     let number = (exporter.bits() as u32).wrapping_mul(0x9e37_79b1) ^ sub_agent;
     let domain = DomainId { exporter: datagram.exporter, protocol: Protocol::Sflow, number, process: 0 };
-    Ok(Numbering { domain, exporter, sequence, step: Some(1), has_held: false })
+    Ok(Numbering { domain, exporter, sequence, step: Some(1), has_held: false, uptime: 0 })
 }
 
 fn address(cursor: &mut Cursor<'_>) -> Result<Option<Address>, Fault> {
@@ -75,7 +70,8 @@ fn address(cursor: &mut Cursor<'_>) -> Result<Option<Address>, Fault> {
 
 /// A format, and the data that has it. A vendor's formats are above 4,095.
 fn tagged<'a>(cursor: &mut Cursor<'a>) -> Result<(u32, Cursor<'a>), Fault> {
-    let (format, length) = (cursor.u32()?, cursor.u32()?);
+    let format = cursor.u32()?;
+    let length = cursor.u32()?;
     Ok((format, Cursor::new(cursor.take(length as usize)?, "a sample")))
 }
 
@@ -90,9 +86,13 @@ fn flow_sample(mut sample: Cursor<'_>, expanded: bool, only: Option<Tunnel>) -> 
         };
         Ok::<_, Fault>((kind == 0 && index > 0).then_some(index))
     };
-    let (_sequence, source) = (sample.u32()?, interface(&mut sample, 24)?);
-    let (rate, _pool, _drops) = (sample.u32()?, sample.u32()?, sample.u32()?);
-    let (in_if, out_if) = (interface(&mut sample, 30)?, interface(&mut sample, 30)?);
+    let _sequence = sample.u32()?;
+    let source = interface(&mut sample, 24)?;
+    let rate = sample.u32()?;
+    let _pool = sample.u32()?;
+    let _drops = sample.u32()?;
+    let in_if = interface(&mut sample, 30)?;
+    let out_if = interface(&mut sample, 30)?;
     let sides = [(in_if, Direction::Ingress), (out_if, Direction::Egress)];
     let mut flow = Flow {
         packets: Some(1),
@@ -128,8 +128,10 @@ fn flow_sample(mut sample: Cursor<'_>, expanded: bool, only: Option<Tunnel>) -> 
 }
 
 fn raw_header(mut record: Cursor<'_>, flow: &mut Flow, only: Option<Tunnel>) -> Result<(), Fault> {
-    let (protocol, frame_length, stripped, length) =
-        (record.u32()?, record.u32()?, record.u32()?, record.u32()?);
+    let protocol = record.u32()?;
+    let frame_length = record.u32()?;
+    let stripped = record.u32()?;
+    let length = record.u32()?;
     let header = record.take(length as usize)?;
     flow.bytes = Some(frame_length.into());
     let packet = match protocol {

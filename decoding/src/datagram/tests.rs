@@ -132,8 +132,8 @@ fn a_withdrawal_over_udp_is_ignored() {
 #[test]
 fn held_data_waits_for_its_sampling_rate_too() {
     let sampled: &[Field] = &[(1, 100, 4), (48, 1, 1)];
-    let (early, defined) =
-        (HEADER.ipfix(&[data(256, sampled)]), HEADER.ipfix(&[set(2, &template(256, sampled))]));
+    let early = HEADER.ipfix(&[data(256, sampled)]);
+    let defined = HEADER.ipfix(&[set(2, &template(256, sampled))]);
     let flows = decode(&[early.clone(), defined.clone(), HEADER.ipfix_options(&[(48, 1, 1), (50, 500, 4)])]);
     assert_eq!(flows.iter().map(|flow| flow.sampling_rate).collect::<Vec<_>>(), [Some(500)]);
 

@@ -31,9 +31,11 @@ struct FlowMessage<'a> {
 
 impl<'a> FlowMessage<'a> {
     fn decode(mut rest: &'a [u8]) -> Result<Self, DecodeError> {
-        let (mut message, rest) = (Self::default(), &mut rest);
+        let mut message = Self::default();
+        let rest = &mut rest;
         while !rest.is_empty() {
-            let ((tag, wire), context) = (decode_key(rest)?, DecodeContext::default());
+            let (tag, wire) = decode_key(rest)?;
+            let context = DecodeContext::default();
             match tag {
                 // The flow's kind, of which only the type is checked.
                 1 => uint32::merge(wire, &mut 0, rest, context)?,

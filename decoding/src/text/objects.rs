@@ -40,7 +40,8 @@ impl<R: BufRead> Objects<R> {
     pub fn next_piece(&mut self) -> io::Result<Option<(u64, Piece<'_>)>> {
         const UNFINISHED: Piece<'_> = Piece::Broken("the JSON object is cut off");
         const STRAY: Piece<'_> = Piece::Broken("it is not a JSON object");
-        let (mut scan, mut first_line) = (Scan::default(), self.line);
+        let mut scan = Scan::default();
+        let mut first_line = self.line;
         self.object.clear();
         loop {
             let buffer = self.input.fill_buf()?;
@@ -48,7 +49,8 @@ impl<R: BufRead> Objects<R> {
                 let piece = if scan.depth > 0 { Some(UNFINISHED) } else { scan.stray.then_some(STRAY) };
                 return Ok(piece.map(|piece| (first_line, piece)));
             }
-            let (mut used, mut ended) = (0, None);
+            let mut used = 0;
+            let mut ended = None;
             for &byte in buffer {
                 // No producer starts a line with a nested object, so this is the next one.
                 if scan.depth > 0 && byte == b'{' && self.previous == b'\n' {
@@ -113,8 +115,8 @@ mod tests {
     use super::*;
 
     fn pieces(text: &str) -> Vec<(u64, String)> {
-        let (mut objects, mut found) =
-            (Objects::new(io::BufReader::with_capacity(3, text.as_bytes())), Vec::new());
+        let mut objects = Objects::new(io::BufReader::with_capacity(3, text.as_bytes()));
+        let mut found = Vec::new();
         while let Some((line, piece)) = objects.next_piece().unwrap() {
             found.push((
                 line,

@@ -42,7 +42,8 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     /// A separator inside an unquoted value shifts every cell after it, and a cut takes cells away.
     pub fn require_cells(&self, at_least: usize) -> Result<(), String> {
-        let (cells, columns) = (self.cells.len(), self.header.0.len());
+        let cells = self.cells.len();
+        let columns = self.header.0.len();
         if cells < at_least || self.cells.iter().skip(columns).any(|cell| !cell.is_empty()) {
             return Err(format!("it has {cells} cells, and the header has {columns}"));
         }
@@ -82,7 +83,8 @@ fn reader<R: Read>(separator: u8, quoting: bool, input: R) -> Reader<R> {
 impl<R: BufRead> Rows<R> {
     /// The separator is the one under which some early row is a header that `accept` takes. None if there is none.
     pub fn open(mut input: R, accept: impl Fn(&Header) -> bool) -> io::Result<Option<Self>> {
-        let (mut start, mut limited) = (Vec::new(), input.by_ref().take(MAX_RECORD_BYTES as u64));
+        let mut start = Vec::new();
+        let mut limited = input.by_ref().take(MAX_RECORD_BYTES as u64);
         for _ in 0..=MAX_PREAMBLE_LINES {
             // A file that breaks off here fails again, in its place among the rows.
             if let Err(error) = limited.read_until(b'\n', &mut start) {

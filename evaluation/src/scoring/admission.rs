@@ -130,7 +130,8 @@ impl AdmissionSimulator {
     }
 
     fn simulate(&mut self, settled: &Settled, expectations: [Vec<(u64, Id)>; 4]) {
-        let (offered, mut actual) = (settled.total(), Vec::new());
+        let offered = settled.total();
+        let mut actual = Vec::new();
         settled.moved.iter().for_each(|moved| *cell(&mut actual, moved.id) = moved.bytes);
         (self.hours, self.offered) = (self.hours + 1, self.offered + offered as f64);
         for (curve, mut devices) in self.curves.iter_mut().zip(expectations) {

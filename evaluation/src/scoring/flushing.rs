@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn a_flush_dominates_only_if_it_stands_out_of_the_noise() {
         let period = |flush: f64| {
-            let (mut rng, mut flushing) = (ChaCha8Rng::seed_from_u64(1), Flushing::default());
+            let mut rng = ChaCha8Rng::seed_from_u64(1);
+            let mut flushing = Flushing::default();
             for second in 0..5_000 {
                 let flows =
                     1_000.0 + rng.random_range(-20.0..20.0) + if second % 30 == 0 { flush } else { 0.0 };

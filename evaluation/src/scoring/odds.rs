@@ -86,7 +86,8 @@ impl Histogram {
         let mut unforeseen = truth.count();
         (self.positives, self.hours) = (self.positives + unforeseen, self.hours + 1);
         for (&id, both) in odds.ids.iter().zip(&odds.probabilities) {
-            let (stored, actual) = (both[task], truth.contains(id));
+            let stored = both[task];
+            let actual = truth.contains(id);
             let bin = &mut self.bins[usize::from(stored) * BINS / (1 << 16)];
             *bin = bin.merge(Bin { cases: 1, positives: actual.into(), sum: stored.into() });
             self.squared_error += (probability(stored) - f64::from(actual)).powi(2);
@@ -119,7 +120,9 @@ impl Histogram {
                 above.positives as f64 / self.positives as f64,
             ])
         });
-        let (mut curve, mut area, mut last) = (vec![[0.0; 2]], 0.0, [0.0; 2]);
+        let mut curve = vec![[0.0; 2]];
+        let mut area = 0.0;
+        let mut last = [0.0; 2];
         for point @ [x, y] in points.chain([[1.0; 2]]) {
             area += (x - last[0]) * (y + last[1]) / 2.0;
             let [kept_x, kept_y] = curve[curve.len() - 1];

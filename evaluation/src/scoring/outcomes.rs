@@ -159,7 +159,8 @@ impl Outcomes {
     }
 
     fn hold_forecasts(&mut self, output: &DeviceOutput) {
-        let (origin, detailed) = (output.origin, self.detail == Detail::All);
+        let origin = output.origin;
+        let detailed = self.detail == Detail::All;
         let ids: Arc<[Id]> =
             output.forecasts.devices().iter().map(|device| self.roster.id(device, origin)).collect();
         let closed = |hour| self.at_close.get(&hour).cloned();

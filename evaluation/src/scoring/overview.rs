@@ -95,7 +95,8 @@ impl Overview {
                 total.0.saturating_add(moved.bytes),
                 total.1 + u32::from(settled.truth[1].contains(moved.id)),
             );
-            let ((bytes, hours), id) = (*total, Some(moved.id));
+            let (bytes, hours) = *total;
+            let id = Some(moved.id);
             if hours == 0 || self.heaviest.get(HEAVIEST - 1).is_some_and(|last| last.bytes >= bytes) {
                 continue;
             }

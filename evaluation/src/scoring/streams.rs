@@ -50,7 +50,8 @@ impl Buckets {
     }
 
     fn series(&self) -> Series {
-        let (first, last) = (self.sums.keys().next(), self.sums.keys().next_back());
+        let first = self.sums.keys().next();
+        let last = self.sums.keys().next_back();
         let buckets = first.zip(last).into_iter().flat_map(|(&first, &last)| first..=last);
         let [flows, forecast, low, high] = std::array::from_fn(|column| {
             let mean = |(sums, count): &(Point, f64)| ((100.0 * sums[column] / count).round() / 100.0) as f32;
@@ -73,7 +74,8 @@ impl Median {
     }
 
     fn value(&self) -> Option<f32> {
-        let (sorted, mut passed) = (BTreeMap::from_iter(&self.0), 0);
+        let sorted = BTreeMap::from_iter(&self.0);
+        let mut passed = 0;
         let all: u64 = self.0.values().sum();
         let (bits, _) = sorted.into_iter().find(|&(_, count)| {
             passed += count;
@@ -127,7 +129,8 @@ pub struct StreamScorer {
 impl StreamScorer {
     /// To be called in order of origin.
     pub fn add(&mut self, outcome: &Outcome<'_>) {
-        let (origin, steps) = (outcome.forecast.origin, &outcome.forecast.steps);
+        let origin = outcome.forecast.origin;
+        let steps = &outcome.forecast.steps;
         self.steps.resize(steps.len(), Errors::default());
         let of_hour = &mut self.hours_of_day[origin.hour().of_day()];
         for (of_step, errors) in self.steps.iter_mut().zip(outcome.errors()) {

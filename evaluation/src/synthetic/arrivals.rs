@@ -63,11 +63,13 @@ impl Arrivals {
         let timers = (0..rng.random_range(0..=3))
             .map(|_| {
                 let period = [5, 10, 15, 20, 30, 60, 60, 60].choose(rng).copied().unwrap_or(60);
-                let (phase, height) = (rng.random_range(0..period), skewed(1.5, rng));
+                let phase = rng.random_range(0..period);
+                let height = skewed(1.5, rng);
                 Timer { period, phase, height, decay_seconds: rng.random_range(0.3..(period as f64).sqrt()) }
             })
             .collect();
-        let (clustering, burst_chance) = (skewed(3.0, rng), skewed(1.0 / 200.0, rng));
+        let clustering = skewed(3.0, rng);
+        let burst_chance = skewed(1.0 / 200.0, rng);
         Self { rate, drifts, timers, clustering, burst_chance, burst: 0.0, burst_memory: 0.0 }
     }
 

@@ -116,7 +116,8 @@ mod tests {
     use netflow_parser::{NetflowPacket, NetflowParser};
 
     fn decode(exports: &[Export]) -> Vec<Flow> {
-        let (mut decoder, mut decoded) = (Decoder::default(), Decoded::default());
+        let mut decoder = Decoder::default();
+        let mut decoded = Decoded::default();
         for Export { exporter, received, payload } in exports {
             decoder
                 .decode(
@@ -141,8 +142,9 @@ mod tests {
             let address = |index: usize| IpAddr::try_from(&fields[index].1).unwrap();
             (address(0), address(1), u64::try_from(&fields[5].1).unwrap())
         }
-        let (exports, mut parser, mut theirs) =
-            (exports(&Scenario::default(), 600), NetflowParser::default(), Vec::new());
+        let exports = exports(&Scenario::default(), 600);
+        let mut parser = NetflowParser::default();
+        let mut theirs = Vec::new();
         for packet in exports.iter().flat_map(|export| parser.parse_bytes(&export.payload).packets) {
             match packet {
                 NetflowPacket::V5(packet) => {
@@ -210,7 +212,8 @@ mod tests {
 
         let devices =
             |hours| during(hours).map(|flow| flow.src_addr.min(flow.dst_addr)).collect::<BTreeSet<_>>();
-        let (monday, friday) = (devices(0..24), devices(96..120));
+        let monday = devices(0..24);
+        let friday = devices(96..120);
         assert!(monday.difference(&friday).count() > 5 && friday.difference(&monday).count() > 5);
 
         let mut bytes: Vec<u64> = flows.iter().filter_map(|flow| flow.bytes).collect();

@@ -105,7 +105,8 @@ impl Population {
         if self.hour.replace(hour) == Some(hour) {
             return;
         }
-        let (of_day, weekend) = (hour.0.rem_euclid(24), is_weekend(hour));
+        let of_day = hour.0.rem_euclid(24);
+        let weekend = is_weekend(hour);
         self.reports.clear();
         for (index, host) in self.hosts.iter_mut().enumerate() {
             let mean_hours = if host.present { MEAN_STAY_HOURS } else { MEAN_ABSENCE_HOURS };

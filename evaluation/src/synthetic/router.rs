@@ -46,9 +46,11 @@ impl Router {
     }
 
     pub fn observe(&mut self, mut flow: Flow) {
-        let (mut start, end) = (flow.start.unwrap_or_default(), flow.end.unwrap_or_default());
+        let mut start = flow.start.unwrap_or_default();
+        let end = flow.end.unwrap_or_default();
         while end - start > self.active_timeout_millis {
-            let (bytes, cut) = (flow.bytes.unwrap_or(0), start + self.active_timeout_millis);
+            let bytes = flow.bytes.unwrap_or(0);
+            let cut = start + self.active_timeout_millis;
             let so_far = bytes * self.active_timeout_millis as u64 / (end - start) as u64;
             self.hold(cut.second() + 1, Flow { end: Some(cut), bytes: Some(so_far), ..flow });
             (flow, start) = (Flow { start: Some(cut), bytes: Some(bytes - so_far), ..flow }, cut);
@@ -66,7 +68,8 @@ impl Router {
 
     pub fn flush(&mut self, second: Second) -> Vec<Export> {
         let flows = self.due.remove(&second).unwrap_or_default();
-        let (exporter, received) = (self.address, second.start() + self.delay_millis);
+        let exporter = self.address;
+        let received = second.start() + self.delay_millis;
         self.encoder
             .encode(second, &flows)
             .into_iter()

@@ -55,8 +55,10 @@ impl Encoder {
     }
 
     fn v5(&mut self, now: Second, flows: &[Flow]) -> Vec<u8> {
-        let (mut out, sequence) = (Vec::new(), self.next_sequence(flows.len()));
-        let (count, uptime) = (flows.len() as u128, self.uptime(Some(now.start())).into());
+        let mut out = Vec::new();
+        let sequence = self.next_sequence(flows.len());
+        let count = flows.len() as u128;
+        let uptime = self.uptime(Some(now.start())).into();
         put(
             &mut out,
             &[(5, 2), (count, 2), (uptime, 4), (now.0 as u128, 4), (0, 4), (sequence.into(), 4), (0, 4)],
@@ -102,7 +104,8 @@ impl Encoder {
 
     fn templated(&mut self, now: Second, flows: &[Flow]) -> Vec<u8> {
         let families = [(IPV4_TEMPLATE, true), (IPV6_TEMPLATE, false)];
-        let (mut sets, mut count) = (Vec::new(), flows.len());
+        let mut sets = Vec::new();
+        let mut count = flows.len();
         if self.templates_sent.is_none_or(|sent| now - sent >= TEMPLATE_REFRESH_SECONDS) {
             let templates = families.map(|(id, v4)| template(id, &self.fields(&Flow::default(), v4)));
             sets.push(set(if self.protocol == Protocol::V9 { 0 } else { 2 }, &templates.concat()));

@@ -44,11 +44,12 @@ fn planted_and_untouched(name: &str, most_untouched: usize) {
     let original: BTreeMap<_, _> =
         all.range(day - 1_000..day + DAY).map(|(&second, &flows)| (second, flows)).collect();
 
-    let (mut rng, mut changed, mut planted) =
-        (ChaCha8Rng::seed_from_u64(1), original.clone(), Vec::<(Second, AnomalyKind)>::new());
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    let mut changed = original.clone();
+    let mut planted = Vec::<(Second, AnomalyKind)>::new();
     while planted.len() < PLANTED as usize {
-        let (start, kind) =
-            (day + rng.random_range(0..DAY - 20), [AnomalyKind::Surge, AnomalyKind::Drop][planted.len() % 2]);
+        let start = day + rng.random_range(0..DAY - 20);
+        let kind = [AnomalyKind::Surge, AnomalyKind::Drop][planted.len() % 2];
         let Some(error) = usual_error(&original, start)
             .filter(|_| planted.iter().all(|(other, _)| (start - *other).abs() > 60))
         else {
@@ -60,19 +61,18 @@ fn planted_and_untouched(name: &str, most_untouched: usize) {
             .for_each(|(_, flows)| *flows = flows.saturating_add_signed(shift));
         planted.push((start, kind));
     }
-    let (untouched, found) = (events(&sandbox, &original), events(&sandbox, &changed));
+    let untouched = events(&sandbox, &original);
+    let found = events(&sandbox, &changed);
     let untouched = untouched.iter().filter(|event| event.start >= day).count();
     // An event is published three seconds after its start.
     let in_time = planted.iter().filter(|&&(start, kind)| {
         found.iter().any(|event| event.kind == kind && (-2..=0).contains(&(event.start - start)))
     });
-    let (in_time, others) = (
-        in_time.count(),
-        found
-            .iter()
-            .filter(|event| planted.iter().all(|&(start, _)| !(-2..10).contains(&(event.start - start))))
-            .count(),
-    );
+    let in_time = in_time.count();
+    let others = found
+        .iter()
+        .filter(|event| planted.iter().all(|&(start, _)| !(-2..10).contains(&(event.start - start))))
+        .count();
     println!(
         "{name}: {in_time} of {PLANTED} found within 3 s, with {others} other events; {untouched} on the untouched day"
     );
@@ -91,7 +91,8 @@ fn in_a_stream_of_tweets() {
 
 #[test]
 fn regular_flushes_and_gaps_are_no_events_and_a_surge_among_them_is_one() {
-    let (sandbox, mut rng) = (Sandbox::new(), ChaCha8Rng::seed_from_u64(1));
+    let sandbox = Sandbox::new();
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
     for (period, length) in [(5, 1), (30, 1), (60, 1), (60, 4), (45, 2), (120, 1)] {
         let rate = |second: i64| {
             let flush = if second % period < length { 40 * period / length } else { 0 };

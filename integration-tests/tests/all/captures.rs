@@ -6,7 +6,8 @@ use serde_json::Value;
 use crate::harness::{Sandbox, outside_data};
 
 fn with_captures() -> Option<Sandbox> {
-    let (outside, sandbox) = (outside_data()?, Sandbox::new());
+    let outside = outside_data()?;
+    let sandbox = Sandbox::new();
     std::os::unix::fs::symlink(outside.join("netflow/captures"), sandbox.path("captures")).unwrap();
     Some(sandbox)
 }

@@ -24,7 +24,8 @@ fn forecast(device: &str) -> Vec<u8> {
         bytes_p50: 1,
         bytes_p90: 2,
     };
-    let (origin, steps) = (now().hour(), vec![step, DeviceStep { step: 2, ..step }]);
+    let origin = now().hour();
+    let steps = vec![step, DeviceStep { step: 2, ..step }];
     serde_json::to_vec(&DeviceForecast {
         origin,
         device: device.into(),
@@ -42,8 +43,8 @@ fn a_client_started_before_the_pipeline_follows_it_and_then_says_that_forecasts_
     let client = Client::connect(&kafka.client(), &kafka.prefix).unwrap();
     wait_until("it has found no topic", || client.stream("all", now()) == Answer::Unknown);
 
-    let (run, generate) =
-        (start_run(&sandbox), sandbox.start("generate --duration 65m --live --flows-per-second 1"));
+    let run = start_run(&sandbox);
+    let generate = sandbox.start("generate --duration 65m --live --flows-per-second 1");
     wait_until("a rate forecast is fresh", || matches!(client.stream("all", now()), Answer::Fresh(_)));
     wait_until("an hour is closed", || client.devices.view().count() > 0);
     generate.stop();

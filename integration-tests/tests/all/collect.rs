@@ -51,7 +51,8 @@ fn datagrams_of_allowed_exporters_arrive_whole_and_in_order() {
         payloads.iter().for_each(|payload| assert!(socket.send_to(payload, addresses[0]).is_ok()));
         std::thread::sleep(Duration::from_millis(100));
     }
-    let (log, written) = (collect.stop(), datagrams(&kafka));
+    let log = collect.stop();
+    let written = datagrams(&kafka);
     for sender in ["127.0.0.2", "127.0.0.3"] {
         assert!(
             written.iter().filter(|(key, _)| key == sender).map(|(_, value)| value).eq(&payloads),
@@ -94,16 +95,15 @@ fn while_kafka_is_away_it_buffers_and_what_does_not_fit_is_a_gap() {
     let (Some(mut broker), mut sandbox) = (Broker::single(), Sandbox::new()) else { return };
     let kafka = Kafka::at(&broker.address, &mut sandbox);
     let (mut collect, addresses) = start_collect(sandbox.set("collect.buffer_megabytes", "1"), "127.0.0.1:0");
-    let (socket, mut v5) = (
-        UdpSocket::bind("127.0.0.1:0").unwrap(),
-        traffic::exports().into_iter().find(|export| export.payload[1] == 5).unwrap().payload,
-    );
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let mut v5 = traffic::exports().into_iter().find(|export| export.payload[1] == 5).unwrap().payload;
     v5.resize(8_000, 0);
     wait_until("it has listened for a while", || kafka.messages(Topic::Flows).len() > 4 * 25);
 
     broker.kill();
     std::thread::sleep(Duration::from_secs(3));
-    let (buffering, mut sent) = (now().second(), 0);
+    let buffering = now().second();
+    let mut sent = 0;
     while !collect.log().contains("dropping") || sent < 200 {
         socket.send_to(&v5, addresses[0]).unwrap();
         sent += 1;

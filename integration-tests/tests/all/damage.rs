@@ -13,7 +13,8 @@ use crate::harness::{Sandbox, traffic};
 
 /// In the order of `exercise::ALL`.
 static SAMPLES: LazyLock<[Vec<Vec<u8>>; 5]> = LazyLock::new(|| {
-    let (exports, sandbox) = (traffic::exports(), Sandbox::new());
+    let exports = traffic::exports();
+    let sandbox = Sandbox::new();
     let flows = &traffic::decode(&exports)[..4];
     let datagrams = [5, 9, 10].map(|version| {
         let of_version = exports.iter().filter(|export| export.payload[1] == version);
@@ -77,15 +78,13 @@ fn a_datagram_that_is_cut_off_counts_for_nothing() {
         |version| traffic::exports().into_iter().find(|export| export.payload[1] == version).unwrap().payload;
     for payload in [first_of(5), first_of(9), first_of(10), sflow] {
         let flows = |payload: &[u8]| {
-            let (datagram, mut decoded) = (
-                Datagram {
-                    exporter: Default::default(),
-                    received: Default::default(),
-                    payload,
-                    delivery: Default::default(),
-                },
-                Decoded::default(),
-            );
+            let datagram = Datagram {
+                exporter: Default::default(),
+                received: Default::default(),
+                payload,
+                delivery: Default::default(),
+            };
+            let mut decoded = Decoded::default();
             (Decoder::default().decode(datagram, &mut decoded).is_ok(), !decoded.flows.is_empty())
         };
         assert_eq!((flows(&payload), flows(&payload[..payload.len() - 1])), ((true, true), (false, false)));

@@ -22,7 +22,8 @@ fn at(minutes: i64) -> Second {
 
 fn flow(src: &str, dst: &str, start: Second, end: Second, bytes: u64) -> Flow {
     let address = |text: &str| Some(text.parse::<IpAddr>().unwrap().into());
-    let (src_addr, dst_addr) = (address(src), address(dst));
+    let src_addr = address(src);
+    let dst_addr = address(dst);
     Flow {
         src_addr,
         dst_addr,

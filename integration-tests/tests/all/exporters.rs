@@ -110,7 +110,8 @@ fn a_process_that_changes_its_port_or_announces_from_another_keeps_its_templates
 
 #[test]
 fn after_a_reboot_data_waits_for_its_new_template() {
-    let (old, new) = (flow(1, 5, &[]), Vec::from_iter(flow(1, 70, &[(7, 80, 2)]).into_iter().rev()));
+    let old = flow(1, 5, &[]);
+    let new = Vec::from_iter(flow(1, 70, &[(7, 80, 2)]).into_iter().rev());
     let rebooted =
         |second: i64, sequence| Header { uptime: 1_000 * (second as u32 - 100), ..header(second, sequence) };
     let v9 = [
@@ -165,7 +166,8 @@ fn records_before_their_samplers_rate_are_revised_by_it_across_a_close() {
 #[test]
 fn a_rate_holds_for_its_template_or_for_the_whole_system_as_its_scope_says() {
     let of_template = header(0, 0).ipfix_options(&[(145, 256, 2), (34, 100, 4)]);
-    let (sampled, whole) = (flow(1, 1, &[]), flow(2, 1, &[]));
+    let sampled = flow(1, 1, &[]);
+    let whole = flow(2, 1, &[]);
     let both = header(1, 1).ipfix(&[
         set(2, &[template(256, &sampled), template(257, &whole)].concat()),
         data(256, &sampled),
@@ -188,14 +190,14 @@ fn a_rate_holds_for_its_template_or_for_the_whole_system_as_its_scope_says() {
 
 #[test]
 fn a_rate_with_its_bytes_reversed_is_mended_and_an_impossible_one_is_left_out() {
-    let rates = [1_000_u32.swap_bytes(), 65_536, 2_000_000_001];
+    let rates = [1_000_u32.swap_bytes(), 1_024_u32.swap_bytes(), 65_536, 2_000_000_001];
     let messages = (1..)
         .zip(rates)
         .map(|(host, rate)| from(1, 0, header(0, 0).v9_record(&flow(host, 2, &[(34, rate.into(), 4)]))));
     let pipeline = replay(&Vec::from_iter(messages));
     assert_eq!(
         (totals(&pipeline), pipeline.tally.get(Counter::ImplausibleRecords)),
-        (vec![2_000, 131_072], 1)
+        (vec![2_000, 2_048, 131_072], 1)
     );
     assert!(pipeline.exporters.iter().all(|(_, seen)| seen.warning().unwrap().contains("sampling rate")));
 }
@@ -271,7 +273,8 @@ fn a_frame_counts_for_the_innermost_packet_that_has_a_device() {
             &[&udp(4_789, &[&[8, 0, 0, 0, 0, 0, 1, 0][..], &ethernet(0x0800, &tenant(source))].concat())],
         )
     };
-    let (inner, label) = (tenant([10, 0, 0, 5]), [0, 1, 1, 64]);
+    let inner = tenant([10, 0, 0, 5]);
+    let label = [0, 1, 1, 64];
     let device = |frame: &[u8], decapsulation| {
         let totals =
             replay(&[delivered(0, Delivery { decapsulation, ..Delivery::default() }, frame_record(frame))])
@@ -299,8 +302,8 @@ fn a_frame_counts_for_the_innermost_packet_that_has_a_device() {
         assert_eq!(device(&frame, None), "10.0.0.5 1000", "{frame:02x?}");
         // However it is cut, nothing panics.
         (0..frame.len()).step_by(7).for_each(|length| {
-            let (mut decoder, payload) =
-                (flowseer_decoding::datagram::Decoder::default(), frame_record(&frame[..length]));
+            let mut decoder = flowseer_decoding::datagram::Decoder::default();
+            let payload = frame_record(&frame[..length]);
             let datagram = flowseer_decoding::datagram::Datagram {
                 exporter: Default::default(),
                 received: NOON.start(),
@@ -314,4 +317,34 @@ fn a_frame_counts_for_the_innermost_packet_that_has_a_device() {
     assert_eq!(device(&vxlan([8, 8, 8, 8]), Some(Tunnel::Vxlan)), "");
     assert_eq!(device(&vxlan([10, 0, 0, 5]), Some(Tunnel::Vxlan)), "10.0.0.5 1000");
     assert_eq!(device(&tunnel(4, &[&inner]), Some(Tunnel::Vxlan)), "");
+}
+
+#[test]
+fn copies_from_two_ports_are_one_process_whichever_comes_first() {
+    let mut messages = Vec::new();
+    for count in 0..8 {
+        let header = header(10 * count, count as u32);
+        let fields = flow(1, 100, &[]);
+        let payload =
+            header.v9(1, &[if count == 0 { set(0, &template(256, &fields)) } else { data(256, &fields) }]);
+        let ports = if count % 2 == 0 { [1, 2] } else { [2, 1] };
+        messages.extend(ports.map(|port| from(port, 10 * count, payload.clone())));
+    }
+    assert_eq!(counted(&messages), [700]);
+}
+
+#[test]
+fn a_sequence_that_stands_still_or_counts_its_own_records_is_no_reboot() {
+    let fields = flow(1, 5, &[]);
+    for sequences in [[0, 0, 0], [30, 31, 32]] {
+        let first = header(0, sequences[0]).ipfix(&[
+            set(2, &template(256, &fields)),
+            data(256, &fields),
+            data(256, &fields),
+        ]);
+        let later = [1, 2].map(|minute| {
+            from(1, 60 * minute, header(60 * minute, sequences[minute as usize]).ipfix(&[data(256, &fields)]))
+        });
+        assert_eq!(counted(&[&[from(1, 0, first)][..], &later].concat()), [20]);
+    }
 }

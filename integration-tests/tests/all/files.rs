@@ -21,7 +21,8 @@ fn own_json(flow: &Flow) -> serde_json::Value {
 
 #[test]
 fn the_same_flows_give_the_same_volumes_in_every_format() {
-    let (sandbox, mut flows) = (Sandbox::new(), traffic::decode(&traffic::exports()));
+    let sandbox = Sandbox::new();
+    let mut flows = traffic::decode(&traffic::exports());
     sandbox.run(GENERATE);
     let captured = sandbox.backtest("flows.pcap");
     assert!(captured.volumes.len() > 50);
@@ -60,7 +61,8 @@ fn the_same_flows_give_the_same_volumes_in_every_format() {
 
 #[test]
 fn a_folder_gives_its_flows_and_names_what_it_skips_or_cannot_read() {
-    let (sandbox, flows) = (Sandbox::new(), traffic::decode(&traffic::exports()));
+    let sandbox = Sandbox::new();
+    let flows = traffic::decode(&traffic::exports());
     sandbox.write("all.log", traffic::zeek_log(&flows));
     std::fs::create_dir_all(sandbox.path("logs/later")).unwrap();
     let (first, second) = flows.split_at(flows.len() / 2);
@@ -100,7 +102,8 @@ fn nfdumps_counters_are_not_scaled_again() {
 
 #[test]
 fn a_table_that_would_lose_rows_or_a_direction_says_so() {
-    let (sandbox, row) = (Sandbox::new(), "1704110000,10.0.0.1,10.0.0.2,5,");
+    let sandbox = Sandbox::new();
+    let row = "1704110000,10.0.0.1,10.0.0.2,5,";
     sandbox.write("flows.csv", format!("time,src_ip,dest_ip,bytes,note\n{row}\"two\nlines\"\n{row}\n"));
     assert_eq!(sandbox.backtest("flows.csv").totals()["10.0.0.2"], 10);
     sandbox.write("flows.csv", format!("time,src_ip,dest_ip,bytes,note\n{row}\"open\n{row}\n"));

@@ -137,16 +137,15 @@ fn akvorado_in_lz4_among_rubbish_and_through_a_restart() {
 #[test]
 fn in_akvorados_topic_the_receive_time_decides_which_template_applies() {
     let Some((sandbox, kafka)) = foreign_topic("lz4") else { return };
-    let (start, mut run) = (Second(1_704_110_430), sandbox.start("run"));
+    let start = Second(1_704_110_430);
+    let mut run = sandbox.start("run");
     run.wait_for("waiting for a message", 1);
     let layouts = [[(8, 0x0a00_0001, 4), (1, 100, 4)], [(1, 7, 4), (8, 0x0a00_0002, 4)]];
     // All the data is in the topic before any template, which changes each second.
     for (partition, defines) in [(0, false), (1, true)] {
         for second in 0..200 {
-            let (header, fields) = (
-                Header { exported: start + second, sequence: second as u32, ..Header::default() },
-                &layouts[second as usize % 2],
-            );
+            let header = Header { exported: start + second, sequence: second as u32, ..Header::default() };
+            let fields = &layouts[second as usize % 2];
             let payload =
                 header.ipfix(&[if defines { set(2, &template(256, fields)) } else { data(256, fields) }]);
             kafka.send(partition, "", &akvorado(Address::v4(1), (start + second).start(), payload), &[]);

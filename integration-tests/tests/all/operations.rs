@@ -52,7 +52,8 @@ fn an_outage_is_waited_out_and_shows_in_the_probes_and_the_metrics() {
             .iter()
             .all(|metric| run.metric(metric) > Some(0.0))
     );
-    let ((_, page), explained) = (run.get("/metrics"), manual("operations.md"));
+    let (_, page) = run.get("/metrics");
+    let explained = manual("operations.md");
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE flowseer_")?.split(' ').next()) {
         let is_counter = Counter::ALL.iter().any(|counter| name == format!("{}_total", counter.name()));
         assert!(

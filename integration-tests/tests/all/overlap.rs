@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::LazyLock;
 
-use flowseer_decoding::{Address, Flow};
+use flowseer_decoding::{Address, Direction, Flow};
 use flowseer_operators::settings::{ExporterSettings, Settings};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Hour;
@@ -159,4 +159,30 @@ fn neither_partitions_nor_batches_nor_restarts_change_what_is_removed() {
     });
     assert_eq!(straight.tally, disturbed.tally);
     straight.outputs.assert_equals(disturbed.outputs);
+}
+
+#[test]
+fn a_device_behind_many_routers_that_each_report_both_sides_counts_once() {
+    let sides = [Direction::Ingress, Direction::Egress];
+    let pipeline = run(|flow| {
+        sides.map(|side| Flow { direction: Some(side), ..at(1 + path(flow, 0) % 50, flow) }).into()
+    });
+    assert_eq!(pipeline.outputs.hourly(), truth());
+    let found = &pipeline.outputs.thresholds[0].overlaps;
+    assert!(
+        found.len() == 50
+            && found
+                .iter()
+                .all(|pair| pair.point == format!("{} egress", pair.with)
+                    && pair.duplicate_bytes == pair.bytes)
+    );
+}
+
+#[test]
+fn routers_with_unreported_nat_between_them_are_suspected() {
+    let translated = |flow: &Flow| Flow { src_port: flow.src_port.map(|port| port ^ 0x555), ..at(2, flow) };
+    let is_suspected =
+        |pipeline: Pipeline| pipeline.outputs.thresholds[0].overlaps.iter().any(|pair| pair.suspected);
+    assert!(is_suspected(run(|flow| vec![at(1, flow), translated(flow)])));
+    assert!(!is_suspected(run(|flow| vec![at(1 + path(flow, 0) % 2, flow)])));
 }

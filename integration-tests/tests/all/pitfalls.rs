@@ -115,7 +115,8 @@ fn pitfall_05_a_clock_that_is_hours_off_is_corrected_and_shown() {
 
 #[test]
 fn times_that_a_collector_has_already_spoilt_lose_no_bytes() {
-    let (now, wrap) = (T.start(), 1_i64 << 32);
+    let now = T.start();
+    let wrap = 1_i64 << 32;
     let spoilt = |start: Millis, end: Millis| Flow {
         received: now,
         start: Some(start),
@@ -205,8 +206,8 @@ fn pitfall_14_an_interval_of_one_is_not_a_rate_of_one() {
 
 #[test]
 fn pitfall_15_a_rate_that_is_never_announced_is_flagged_or_configured() {
-    let (unannounced, announced) =
-        ([record(&[(1, 100, 4), (48, 1, 1)])], [record(&[(1, 100, 4), (34, 5, 4)])]);
+    let unannounced = [record(&[(1, 100, 4), (48, 1, 1)])];
+    let announced = [record(&[(1, 100, 4), (34, 5, 4)])];
     let unscaled = replay(&unannounced);
     assert_eq!(hours(&unscaled), [(0, 100)]);
     assert!(seen(&unscaled).warning().unwrap().contains("default_sampling_rate"));
@@ -267,10 +268,8 @@ fn pitfall_18_template_ids_belong_to_their_exporter_and_domain() {
 #[test]
 fn pitfall_19_data_counts_before_its_template_and_after_a_restart() {
     let fields = flow(&[(1, 100, 4)]);
-    let (defined, used) = (
-        from(1, T, HEADER.v9(1, &[set(0, &template(256, &fields))])),
-        from(1, T, HEADER.v9(1, &[data(256, &fields)])),
-    );
+    let defined = from(1, T, HEADER.v9(1, &[set(0, &template(256, &fields))]));
+    let used = from(1, T, HEADER.v9(1, &[data(256, &fields)]));
     for messages in [[defined.clone(), used.clone()], [used.clone(), defined]] {
         let pipeline = replay_restarting(&messages);
         assert_eq!(hours(&pipeline), [(0, 100)]);

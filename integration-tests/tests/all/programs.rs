@@ -23,23 +23,25 @@ fn installed(program: &str) -> Option<PathBuf> {
 
 /// Synthetic packets of the last minute, between 40 devices and their peers, in both families.
 fn write_packets(sandbox: &Sandbox) {
-    let (mut file, start) = (Vec::new(), now().second().0 as u32 - 60);
+    let mut file = Vec::new();
+    let start = now().second().0 as u32 - 60;
     put(&mut file, &[(0xa1b2_c3d4, 4), (2, 2), (4, 2), (0, 8), (65_535, 4), (1, 4)]);
     for index in 0..PACKETS {
-        let (host, peer, outwards) = ((index % 40) as u8 + 1, (index % 3) as u8 + 1, index % 7 < 3);
+        let host = (index % 40) as u8 + 1;
+        let peer = (index % 3) as u8 + 1;
+        let outwards = index % 7 < 3;
         let ethernet = PacketBuilder::ethernet2([2; 6], [4; 6]);
         let ip = if host % 8 == 0 {
-            let (host, peer) = (
-                (0xfd00_u128 << 112 | u128::from(host)).to_be_bytes(),
-                (0x2001_0db8_u128 << 96 | u128::from(peer)).to_be_bytes(),
-            );
+            let host = (0xfd00_u128 << 112 | u128::from(host)).to_be_bytes();
+            let peer = (0x2001_0db8_u128 << 96 | u128::from(peer)).to_be_bytes();
             if outwards { ethernet.ipv6(host, peer, 64) } else { ethernet.ipv6(peer, host, 64) }
         } else {
-            let (host, peer) =
-                ([10, 0, 0, host], if peer == 1 { [10, 0, 1, 1] } else { [203, 0, 113, peer] });
+            let host = [10, 0, 0, host];
+            let peer = if peer == 1 { [10, 0, 1, 1] } else { [203, 0, 113, peer] };
             if outwards { ethernet.ipv4(host, peer, 64) } else { ethernet.ipv4(peer, host, 64) }
         };
-        let (ports, mut frame) = (if outwards { (40_000, 443) } else { (443, 40_000) }, Vec::new());
+        let ports = if outwards { (40_000, 443) } else { (443, 40_000) };
+        let mut frame = Vec::new();
         ip.udp(ports.0, ports.1).write(&mut frame, &vec![0; (index * 37 % 1_200) as usize + 20]).unwrap();
         put(
             &mut file,
@@ -62,8 +64,10 @@ fn wait_for_udp(port: u16) {
 
 /// Exports the packets with softflowd to nfcapd and to `others`. Returns nfdump's total for each device.
 fn export(sandbox: &Sandbox, options: &str, others: &[String]) -> Option<BTreeMap<String, u64>> {
-    let (softflowd, nfcapd, nfdump, port) =
-        (installed("softflowd")?, installed("nfcapd")?, installed("nfdump")?, free_port());
+    let softflowd = installed("softflowd")?;
+    let nfcapd = installed("nfcapd")?;
+    let nfdump = installed("nfdump")?;
+    let port = free_port();
     write_packets(sandbox);
     std::fs::create_dir(sandbox.path("nfcapd")).unwrap();
     let capturing = sandbox.spawn(&mut sandbox.program(nfcapd, &format!("-w nfcapd -b 127.0.0.1 -p {port}")));
@@ -153,7 +157,8 @@ fn nfreplay_and_nfdumps_own_files() {
 
 /// `start` runs a collector that listens on the port and writes to the topic.
 fn through_collector(start: impl FnOnce(&Sandbox, &Kafka, u16) -> Process) {
-    let (mut sandbox, port) = (Sandbox::new(), free_port());
+    let mut sandbox = Sandbox::new();
+    let port = free_port();
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
     let kafka = kafka.with_foreign_topic(&mut sandbox, 2, "none");
     let _collector = start(&sandbox, &kafka, port);

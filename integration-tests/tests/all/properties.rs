@@ -110,7 +110,8 @@ proptest! {
     #[test]
     fn batch_sizes_interleaving_and_restarts_change_nothing(seed: u64, heartbeats in heartbeats(), steps in steps()) {
         let topic = topic(&traffic(seed), heartbeats);
-        let (straight, disturbed) = (run(&topic, &[]), run(&topic, &steps));
+        let straight = run(&topic, &[]);
+        let disturbed = run(&topic, &steps);
         straight.outputs.assert_all_kinds_present();
         prop_assert!(straight.outputs.gaps.len() > 2);
         prop_assert_eq!(&straight.tally, &disturbed.tally);
@@ -131,14 +132,16 @@ proptest! {
             (0..=rounds).for_each(|_| _ = pipeline.step());
             pipeline.rebalance(workers);
         }
-        let (alone, shared) = (run(&topic, &[]), pipeline.finish());
+        let alone = run(&topic, &[]);
+        let shared = pipeline.finish();
         prop_assert_eq!(&alone.tally, &shared.tally);
         alone.outputs.assert_equals(shared.outputs);
     }
 
     #[test]
     fn changing_the_future_changes_no_earlier_forecast(seed: u64, other: u64, heartbeats in heartbeats(), cut in prop_oneof![730..890_i64, 4_330..4_490_i64]) {
-        let (cut, original) = (START + cut, traffic(seed));
+        let cut = START + cut;
+        let original = traffic(seed);
         let is_past = |export: &Export| export.received.second() < cut;
         let past = original.iter().filter(|export| is_past(export)).cloned();
         let changed: Vec<_> = past.chain(traffic(other).into_iter().filter(|export| !is_past(export))).collect();

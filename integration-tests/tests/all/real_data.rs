@@ -81,7 +81,8 @@ table.assign(bytes=table.bytes * 1000, time=table.time + pd.Timedelta(hours=5)).
     });
     assert_eq!((number(&plain["wrong_volumes"]), number(&plain["wrong_thresholds"])), (0.0, 0.0));
     for (task, floor) in [("active", 0.857), ("elephant", 0.681)] {
-        let (f1, own) = (number(&plain[format!("{task}_f1")]), &sandbox.scores("plain")["devices"][task]);
+        let f1 = number(&plain[format!("{task}_f1")]);
+        let own = &sandbox.scores("plain")["devices"][task];
         assert!(f1 >= floor, "{task}: {f1}");
         assert!((f1 - number(&moved[format!("{task}_f1")])).abs() <= 0.003);
         for (theirs, ours) in [("f1", "f1"), ("f1_persistence", "f1_last_hour"), ("brier", "brier")] {

@@ -29,8 +29,8 @@ fn exporter(number: u8) -> Ipv4Addr {
 /// running totals, and send their templates and rates only at noon.
 pub fn write_minutes(kafka: &Kafka, minutes: Range<i64>, partitions: u32) {
     for minute in minutes {
-        let (now, header) =
-            (NOON + 60 * minute, Header { exported: NOON + 60 * minute, ..Header::default() });
+        let now = NOON + 60 * minute;
+        let header = Header { exported: NOON + 60 * minute, ..Header::default() };
         for number in 1..=EXPORTERS {
             let fields: &[Field] = &[
                 (12, 0x0a00_0000 + u128::from(number), 4),
@@ -199,9 +199,8 @@ fn a_worker_loads_its_state_while_others_commit_without_a_pause() {
 #[test]
 fn state_that_is_gone_or_would_be_deleted_is_refused() {
     let Some((sandbox, kafka)) = after_ten_minutes() else { return };
-    let (state, delete) = (kafka.name(Topic::AggregateState), |topic: &str| {
-        block_on(kafka.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap()
-    });
+    let state = kafka.name(Topic::AggregateState);
+    let delete = |topic: &str| block_on(kafka.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap();
     delete(&state);
     sandbox.refuses("run", &["its state is gone", "`kafka.prefix`"]);
     delete(&state);

@@ -48,7 +48,9 @@ fn a_scan_takes_bounded_room_and_keeps_no_real_device_out() {
     let scan = |numbers: Range<u64>, time| {
         Message::Flows(numbers.map(|number| flow(PEER, address(number), time, 40)).collect())
     };
-    let (known, newcomer, later) = (address(1), address(2), NOON + Hour::SECONDS + 600);
+    let known = address(1);
+    let newcomer = address(2);
+    let later = NOON + Hour::SECONDS + 600;
     pipeline.feed(0, &Message::Flows(vec![flow(known, PEER, NOON, 7)]));
     pipeline.feed(0, &scan(1_000..2_000, NOON));
     pipeline.feed(0, &scan(10_000..10_001, later));
@@ -82,7 +84,8 @@ impl<'a> Network<'a> {
 
     /// The devices each send some bytes at the start of `listened`.
     fn write(&mut self, listened: Range<Second>, devices: impl Iterator<Item = u64>) {
-        let (time, mut flows) = (listened.start, [const { Vec::new() }; 4]);
+        let time = listened.start;
+        let mut flows = [const { Vec::new() }; 4];
         for device in devices {
             let bytes = 1 + (device ^ time.0 as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) % 10_000_000;
             flows[device as usize % 4].push(if bytes.is_multiple_of(3) {
@@ -129,8 +132,9 @@ fn memory_and_state_stay_flat_for_sixty_days_while_devices_come_and_go() {
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
     // Otherwise the allocator keeps up to 110 MB of a backlog's freed memory, which would hide a leak.
     sandbox.environment("MIMALLOC_PURGE_DELAY", "0");
-    let (mut run, mut network, mut measured) =
-        (start_run(sandbox.set("rates.streams.all", "incoming")), Network::new(&kafka), Vec::new());
+    let mut run = start_run(sandbox.set("rates.streams.all", "incoming"));
+    let mut network = Network::new(&kafka);
+    let mut measured = Vec::new();
     for days in [0..14, 14..21, 21..28, 28..35, 35..42, 42..49, 49..56, 56..60] {
         // Ten new devices an hour, each of which stays for three days. A sixth of each hour is listened to.
         for hour in 24 * days.start..24 * days.end {
@@ -163,7 +167,8 @@ fn a_takeover_at_a_hundred_thousand_devices() {
     let mut sandbox = Sandbox::new();
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
     // The week is filled with short forecasts, which only spares the broker's disk.
-    let (mut active, mut network) = (start_run(sandbox.set("devices.steps", "1")), Network::new(&kafka));
+    let mut active = start_run(sandbox.set("devices.steps", "1"));
+    let mut network = Network::new(&kafka);
     let mut write_hour = |hour: i64| {
         let start = NOON + hour * Hour::SECONDS;
         network.write(
@@ -189,10 +194,9 @@ fn a_takeover_at_a_hundred_thousand_devices() {
         let mut standby = sandbox.set("kafka.client.client_id", &format!("worker-{hour}")).start("run");
         ["devices: standing by", "rates: standing by"].iter().for_each(|phrase| standby.wait_for(phrase, 1));
         active.wait_for("devices: working on", terms + 1);
-        let (forecasts, hours) = (
-            [Topic::RateForecasts, Topic::DeviceForecasts].map(|topic| kafka.reader(&[topic], Offset::End)),
-            kafka.last_hour(),
-        );
+        let forecasts =
+            [Topic::RateForecasts, Topic::DeviceForecasts].map(|topic| kafka.reader(&[topic], Offset::End));
+        let hours = kafka.last_hour();
         forecasts.iter().for_each(|reader| assert!(reader.poll(Duration::from_secs(5)).unwrap().is_err()));
         active.signal(signal);
         let signalled = Instant::now();

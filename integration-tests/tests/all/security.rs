@@ -36,8 +36,8 @@ struct Secured {
 
 impl Secured {
     fn start() -> Option<Self> {
-        let (certificates, [open, controller, tls, mutual, sasl_tls, sasl_plain_text]) =
-            (Sandbox::new(), [(); 6].map(|()| free_port()));
+        let certificates = Sandbox::new();
+        let [open, controller, tls, mutual, sasl_tls, sasl_plain_text] = [(); 6].map(|()| free_port());
         make_certificates(&certificates);
         let listeners = |host: &str| {
             format!(
@@ -288,7 +288,8 @@ fn the_documented_rights_suffice(secured: &Secured) {
         wait_until(expected, || serve.get("/api/v1/status").1.contains(expected));
     }
 
-    let (collector, before) = (user("collect"), kafka.messages(Topic::Flows).len());
+    let collector = user("collect");
+    let before = kafka.messages(Topic::Flows).len();
     let (collect, _) = start_collect(&collector, "127.0.0.1:0");
     wait_until("its heartbeats arrive", || kafka.messages(Topic::Flows).len() > before);
     collect.stop();

@@ -32,7 +32,8 @@ fn traces(kafka: &Kafka) -> (Vec<Offset>, Vec<(String, i64)>) {
         .iter()
         .map(|entry| entry.offset())
         .collect();
-    let (metadata, mut ends) = (observer.fetch_metadata(None, TIMEOUT).unwrap(), Vec::new());
+    let metadata = observer.fetch_metadata(None, TIMEOUT).unwrap();
+    let mut ends = Vec::new();
     for topic in
         metadata.topics().iter().filter(|topic| topic.name().starts_with(&format!("{}.", kafka.prefix)))
     {
@@ -82,11 +83,10 @@ fn a_middle_stretch_equals_what_the_live_run_published_and_leaves_it_alone() {
     kafka.wait_for(&mut run, hour("15T00").first_second());
     run.stop();
 
-    let (hours, before) = (hour("13T01")..hour("13T09"), traces(&kafka));
-    let (live, stretch) = (
-        kafka.outputs().within(hours.clone()),
-        format!("--topic {} --from {} --to {}", kafka.input, hours.start, hours.end),
-    );
+    let hours = hour("13T01")..hour("13T09");
+    let before = traces(&kafka);
+    let live = kafka.outputs().within(hours.clone());
+    let stretch = format!("--topic {} --from {} --to {}", kafka.input, hours.start, hours.end);
     live.assert_all_kinds_present();
     assert!(live.volumes.iter().any(|volume| volume.as_of > volume.hour + 1) && !live.gaps.is_empty());
     sandbox.backtest(&stretch).assert_equals(live.clone());

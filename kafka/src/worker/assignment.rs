@@ -302,7 +302,8 @@ impl<'a, O: Observations> Assignment<'a, O> {
     fn commit(&mut self, role: &mut dyn Role<O>) -> Result<()> {
         self.input.confirm_identity()?;
         let started = Instant::now();
-        let (mut changes, mut offsets) = (std::mem::take(&mut self.first_changes), TopicPartitionList::new());
+        let mut changes = std::mem::take(&mut self.first_changes);
+        let mut offsets = TopicPartitionList::new();
         role.save(&mut changes)?;
         self.save_counters(&mut changes)?;
         for (&partition, &read) in &self.input.offsets {
@@ -316,7 +317,9 @@ impl<'a, O: Observations> Assignment<'a, O> {
         let state_bytes = changes.0.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
 
         self.drop_letters_without_a_topic()?;
-        let (sender, outbox, mut names) = (&self.sender, std::mem::take(&mut self.outbox), BTreeMap::new());
+        let sender = &self.sender;
+        let outbox = std::mem::take(&mut self.outbox);
+        let mut names = BTreeMap::new();
         sender.producer.begin_transaction()?;
         for (topic, write) in outbox.series {
             let topic = self.worker.cluster.config.topic(topic);
@@ -367,7 +370,9 @@ impl<'a, O: Observations> Assignment<'a, O> {
     /// look for ever. Such a call is left behind with its producer, which the next assignment fences. They end
     /// when a broker next comes or goes.
     fn send_offsets(&self, offsets: TopicPartitionList) -> Result<()> {
-        let (sender, group, (reply, outcome)) = (self.sender.clone(), self.group.clone(), mpsc::channel());
+        let sender = self.sender.clone();
+        let group = self.group.clone();
+        let (reply, outcome) = mpsc::channel();
         std::thread::spawn(move || {
             reply.send(sender.producer.send_offsets_to_transaction(&offsets, &group, OFFSETS_TIMEOUT)).is_ok()
         });
@@ -387,7 +392,8 @@ impl<'a, O: Observations> Assignment<'a, O> {
         }
         let Counters { role, slot, counters } = &self.counters;
         changes.put(format!("{slot}/counters"), &CounterTotals(counters.clone()))?;
-        let (key, value) = (format!("{role}/{slot}").into(), serde_json::to_vec(&self.counters)?);
+        let key = format!("{role}/{slot}").into();
+        let value = serde_json::to_vec(&self.counters)?;
         self.outbox.messages.push(Outgoing::new(Topic::Counters, Some(key), Some(value)));
         Ok(())
     }

@@ -155,16 +155,15 @@ impl<'a> Input<'a> {
         self.lags(self.offsets.keys().copied())
     }
 
-    /// The latest committed offset and [note](super::Role::note) of each of `partitions`, whoever owns it. None if the
+    /// The latest [note](super::Role::note) of each of `partitions`, whoever owns it. None if the
     /// group cannot tell just now.
-    pub fn notes(&self, partitions: impl Iterator<Item = u32>) -> Option<BTreeMap<u32, (i64, String)>> {
+    pub fn notes(&self, partitions: impl Iterator<Item = u32>) -> Option<BTreeMap<u32, String>> {
         let wanted =
             offset_list(&self.topic, partitions.map(|partition| (partition as i32, Offset::Invalid))).ok()?;
         let committed = self.member.committed_offsets(wanted, NOTES_TIMEOUT).ok()?;
         let note = |entry: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
             entry.error().ok()?;
-            let offset = entry.offset().to_raw().unwrap_or(0).max(0);
-            Some((entry.partition() as u32, (offset, entry.metadata().to_owned())))
+            Some((entry.partition() as u32, entry.metadata().to_owned()))
         };
         committed.elements().iter().map(note).collect()
     }

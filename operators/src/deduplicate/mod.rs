@@ -10,13 +10,15 @@
 //!    is exact. In between, the sampled flows are matched outright and the rest is estimated.
 
 mod findings;
+mod layout;
 mod ledger;
 mod matching;
 mod sample;
 mod union;
 
 pub use self::findings::overlaps;
+pub use self::layout::Layout;
 pub use self::ledger::{Ledger, add_bytes};
 pub use self::matching::pool;
 pub use self::sample::{Sampler, add_to_sample, flow_hash, priority};
-pub use self::union::{Layout, Overlap};
+pub use self::union::Overlap;

@@ -6,26 +6,14 @@ use flowseer_schemas::{Device, Hour};
 use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotals, Reports, Samples};
 use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, RECEIVED, SENT, Side};
 
+use super::layout::{LARGEST, Layout, View, pair};
 use super::matching::{Index, Shared, record};
-use crate::exporters::Rules;
 
-/// A device's points are compared with this many of its largest.
-const LARGEST: usize = 16;
 /// For the size of a sampling error, which only orders points.
 const TYPICAL_PACKET_BYTES: f64 = 1_000.0;
 
 /// Smaller volumes are too often the same by chance.
 const MIN_TELLING_BYTES: u64 = 100_000;
-
-/// What one point has seen of one channel of a device.
-#[derive(Clone, Copy)]
-struct View {
-    point: Point,
-    bytes: u64,
-    /// Less two deviations of the sampling error, so that of two equal points the more exact one comes first.
-    least_bytes: u64,
-    lowest_hash: u32,
-}
 
 /// One channel of one device that more than one point has seen, with the largest first.
 type Traffic<'a> = ((&'a Device, Channel), Vec<View>);
@@ -93,7 +81,10 @@ impl Overlap {
         let index = Index::new(&self.samples);
         for (key, views) in self.shared_traffic(&index) {
             for (place, smaller) in views.iter().enumerate() {
-                for larger in &views[..place.min(LARGEST)] {
+                let is_compared = |&(rank, larger): &(usize, &View)| {
+                    rank < LARGEST || larger.point.exporter == smaller.point.exporter
+                };
+                for (_, larger) in views[..place].iter().enumerate().filter(is_compared) {
                     let matches =
                         pairs.entry(pair(self.hour(), key.1, smaller.point, larger.point)).or_default();
                     compare(&index, key, smaller, &[*larger], matches);
@@ -165,10 +156,6 @@ impl Overlap {
     }
 }
 
-fn pair(hour: Hour, channel: Channel, one: Point, other: Point) -> (Hour, Channel, Point, Point) {
-    (hour, channel, one.min(other), one.max(other))
-}
-
 fn compare<'a>(
     index: &Index<'a>,
     key: (&'a Device, Channel),
@@ -209,63 +196,4 @@ fn estimate_own_bytes<'a>(
     let least =
         view.bytes.saturating_sub(counted.iter().fold(0, |sum, other| other.bytes.saturating_add(sum)));
     ((own + rest.max(0.0) * (1.0 - share)).round() as u64).clamp(least, view.bytes)
-}
-
-/// Which points share traffic, by the settings or else by the first pass.
-pub struct Layout<'a> {
-    pub rules: &'a mut Rules,
-    pub pairs: &'a MatchTable,
-}
-
-impl Layout<'_> {
-    /// Whether the settings put two points in series. Layers say nothing of one exporter's two sides.
-    fn declared(&mut self, one: Point, other: Point) -> Option<bool> {
-        let layer = self.rules.of(one.exporter).layer.clone().filter(|_| one.exporter != other.exporter)?;
-        Some(layer != *self.rules.of(other.exporter).layer.as_ref()?)
-    }
-
-    fn share_traffic(&mut self, hour: Hour, channel: Channel, one: Point, other: Point) -> bool {
-        let found = || {
-            self.pairs
-                .get(&pair(hour, channel, one, other))
-                .is_some_and(|found| Shared::of(found) != Shared::Nothing)
-        };
-        let found = found();
-        self.declared(one, other).unwrap_or(found)
-    }
-
-    /// The bytes of a device's base, which is the largest set of points of which no two share traffic. With them
-    /// comes each further point, and those that count before it and that it shares traffic with.
-    fn further_points(
-        &mut self,
-        hour: Hour,
-        channel: Channel,
-        views: &[View],
-    ) -> (u64, Vec<(View, Vec<View>)>) {
-        let mut share = |one: &View, other: &View| self.share_traffic(hour, channel, one.point, other.point);
-        let mut starting_from = |first: &View| {
-            let mut base = vec![*first];
-            for view in views.iter().filter(|view| view.point != first.point) {
-                if !base.iter().take(LARGEST).any(|other| share(view, other)) {
-                    base.push(*view);
-                }
-            }
-            base
-        };
-        let size = |base: &Vec<View>| base.iter().fold(0, |sum, view| view.least_bytes.saturating_add(sum));
-        let candidates = views.iter().take(LARGEST).map(&mut starting_from);
-        let mut counted = candidates.min_by_key(|base| Reverse(size(base))).unwrap_or_default();
-        let bytes = counted.iter().fold(0, |sum, view| view.bytes.saturating_add(sum));
-        let outside =
-            Vec::from_iter(views.iter().filter(|view| counted.iter().all(|other| other.point != view.point)));
-        let mut further = Vec::new();
-        for view in outside {
-            further.push((
-                *view,
-                counted.iter().filter(|other| share(view, other)).take(LARGEST).copied().collect(),
-            ));
-            counted.push(*view);
-        }
-        (bytes, further)
-    }
 }

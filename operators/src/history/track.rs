@@ -161,7 +161,8 @@ mod tests {
             start in prop_oneof![Just(7 * 65_536 - 10), Just(7 * 65_536 + 32_760), Just(7 * 65_536 + 16_380), -30..0_i64],
             additions in prop::collection::vec((0..20_i64, prop_oneof![1..9_u64, Just(1 << 32), 1..1_u64 << 50]), 0..60),
         ) {
-            let (mut track, mut sums) = (Track::new(Device::Named("a".into())), BTreeMap::new());
+            let mut track = Track::new(Device::Named("a".into()));
+            let mut sums = BTreeMap::new();
             for (hour, bytes) in additions {
                 let sum = sums.entry(hour as usize).or_insert(0);
                 prop_assert_eq!(track.add(Hour(start + hour), if bytes % 7 == 0 { Bytes::Undirected(bytes) } else { Bytes::Directed([bytes / 3, bytes - bytes / 3]) }), *sum);

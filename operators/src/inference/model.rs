@@ -55,8 +55,8 @@ impl Model {
 
     /// Runs on so many rows, of silence and of steady traffic in turn.
     pub fn rehearse(&mut self, rows: usize) -> Result<()> {
-        let (context, levels) =
-            (self.card.context, Vec::from_iter([0.0, 1e3].into_iter().cycle().take(rows)));
+        let context = self.card.context;
+        let levels = Vec::from_iter([0.0, 1e3].into_iter().cycle().take(rows));
         if self.card.task == Task::Rates {
             let counts = Vec::from_iter(levels.iter().flat_map(|&level| std::iter::repeat_n(level, context)));
             return self.rates(Second(0), &counts).map(drop);
@@ -75,8 +75,11 @@ impl Model {
         steps: usize,
         fill: impl Fn(&Device, &mut [f32]) + Sync,
     ) -> Result<Vec<[f32; 4]>> {
-        let (card, stopwatch, size) = (&self.card, &self.stopwatch, self.processor.devices_per_batch());
-        let (mut forecasts, failure) = (vec![[0.0; 4]; devices.len() * steps], OnceLock::new());
+        let card = &self.card;
+        let stopwatch = &self.stopwatch;
+        let size = self.processor.devices_per_batch();
+        let mut forecasts = vec![[0.0; 4]; devices.len() * steps];
+        let failure = OnceLock::new();
         let waiting = Mutex::new(devices.chunks(size).zip(forecasts.chunks_mut(size * steps)));
         let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
         let work = |session: &mut Session| {
@@ -98,8 +101,8 @@ impl Model {
                 }
             }
         };
-        let ((own, others), helpers) =
-            (self.sessions.split_at_mut(1), devices.len().saturating_sub(1) / size);
+        let (own, others) = self.sessions.split_at_mut(1);
+        let helpers = devices.len().saturating_sub(1) / size;
         std::thread::scope(|scope| {
             others.iter_mut().take(helpers).for_each(|session| drop(scope.spawn(|| work(session))));
             work(&mut own[0]);
@@ -110,7 +113,8 @@ impl Model {
     /// `counts` holds the model's context for one origin after another, from `first` on.
     pub fn rates(&mut self, first: Second, counts: &[f64]) -> Result<RateOutput> {
         let Card { context, steps, .. } = self.card;
-        let (before, rows) = (first.0.rem_euclid(ROWS_PER_BLOCK as i64) as usize, counts.len() / context);
+        let before = first.0.rem_euclid(ROWS_PER_BLOCK as i64) as usize;
+        let rows = counts.len() / context;
         let mut filled = vec![0.0; (before + rows).next_multiple_of(ROWS_PER_BLOCK) * context];
         filled[before * context..][..counts.len()].copy_from_slice(counts);
         let _running = self.stopwatch.as_ref().map(|start| start());

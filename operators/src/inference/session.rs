@@ -29,7 +29,8 @@ impl Session {
         volumes: &[f32],
         shared: &HourlyContext,
     ) -> Result<[Vec<f32>; 4], String> {
-        let (rows, origin) = (volumes.len() / card.context, [shared.origin.first_second().0]);
+        let rows = volumes.len() / card.context;
+        let origin = [shared.origin.first_second().0];
         let inputs = vec![
             input(contract::VOLUMES, rows, volumes)?,
             input(contract::THRESHOLDS, 1, &shared.thresholds)?,

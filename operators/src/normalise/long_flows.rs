@@ -1,6 +1,6 @@
 //! Long flows whose records all state the session's first start, although each counts only the bytes since the last.
 
-use flowseer_decoding::{Address, Flow};
+use flowseer_decoding::{Address, Flow, Sampling};
 use flowseer_schemas::hash::stable_hash;
 use flowseer_schemas::{Hour, Millis, Second};
 use flowseer_state::aggregate::LongFlow;
@@ -34,7 +34,12 @@ impl LongFlows {
             self.swept = arrival;
         }
         let (exporter, hash) = running_totals::key(flow);
-        let key = (exporter, stable_hash(&[u128::from(hash) << 64 | u128::from(flow.process)]));
+        // Corrections repeat their flow's records, and so have a series of their own.
+        let is_correction = flow.sampling == Sampling::Correction;
+        let key = (
+            exporter,
+            stable_hash(&[u128::from(hash) << 64 | u128::from(flow.process), is_correction.into()]),
+        );
         let known = self.flows.get(&key).copied();
         let stated = *start;
         if let Some(known) =

@@ -226,7 +226,7 @@ impl Normaliser {
             for row in run.rows.clone() {
                 if self.end[row] - self.start[row] > MIN_LONG_MILLIS {
                     let flow = columns.flow(run, row);
-                    if flow.counts == Counts::Delta && flow.sampling != Sampling::Correction {
+                    if flow.counts == Counts::Delta {
                         long_flows.follow(&flow, &mut self.start[row], self.end[row], arrival.second);
                     }
                 }

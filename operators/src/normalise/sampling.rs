@@ -14,11 +14,9 @@ pub fn count(columns: &FlowColumns, rows: Range<usize>, source: Sampling) -> usi
     columns.sampling.values().iter().take(rows.end).skip(rows.start).filter(|&&own| own == source).count()
 }
 
-/// Some exporters write the rate with its bytes reversed, so that 100 becomes 1.7 billion. A real rate that high is a
-/// power of two, if anything.
+/// Another collector may pass on a rate with its bytes reversed, so that 100 has become 1.7 billion.
 fn in_network_order(rate: u32) -> u32 {
-    let is_reversed = rate as u16 == 0 && (rate > MAX_RATE || !rate.is_power_of_two());
-    if is_reversed { rate.swap_bytes() } else { rate }
+    if rate > MAX_RATE && rate as u16 == 0 { rate.swap_bytes() } else { rate }
 }
 
 pub fn settle_rates(columns: &mut FlowColumns, rules: &mut Rules) {

@@ -71,6 +71,8 @@ pub struct DeviceSummer {
     // Of the running query.
     sources: Vec<Source>,
     source_numbers: HashMap<(Hour, Hour, Point), usize>,
+    /// For each process and open hour: the hour of its last flow on each side, and that hour's source.
+    latest: HashMap<(Address, u64, Hour), [(Range<Millis>, usize); 2]>,
     numbered: Vec<Device>,
     /// By site and address: the device's number and its shard.
     numbers: HashMap<(u32, Address), (u32, usize)>,
@@ -90,6 +92,7 @@ impl DeviceSummer {
             sampler: Sampler::default(),
             sources: Vec::new(),
             source_numbers: HashMap::default(),
+            latest: HashMap::default(),
             numbered: Vec::new(),
             numbers: HashMap::default(),
             byte_count: 0,
@@ -118,8 +121,10 @@ impl DeviceSummer {
     fn credit_run(&mut self, flows: &Flows<'_>, run: &Run, open: Hour, tally: &mut Tally) {
         let directions = flows.columns.direction.values();
         let reverse_bytes = flows.columns.reverse_bytes.values();
-        // Nearly every flow lies within the same hour as the one before it. This has one such hour for each side.
-        let mut latest: [(Range<Millis>, usize); 2] = Default::default();
+        // Nearly every flow lies within the same hour as the one before it.
+        let key = (run.exporter, run.process, open);
+        let mut latest = self.latest.get(&key).cloned().unwrap_or_default();
+        let mut has_changed = false;
         for row in run.rows.clone() {
             let is_egress = directions.get(row) == Some(&Direction::Egress);
             let (hour, source) = &mut latest[usize::from(is_egress)];
@@ -137,6 +142,7 @@ impl DeviceSummer {
                 process: run.process,
                 side: if is_egress { Side::Egress } else { Side::Ingress },
             };
+            has_changed = true;
             let volume = flows.volume[row];
             let forward =
                 volume - reverse * u64::from(flows.columns.sampling_rate.get(row).unwrap_or(1).max(1));
@@ -171,6 +177,9 @@ impl DeviceSummer {
             );
             let devices = u64::from(flows.src_is_device[row]) + u64::from(flows.dst_is_device[row]);
             tally.add(Counter::TooOldBytes, devices * too_old);
+        }
+        if has_changed {
+            self.latest.insert(key, latest);
         }
     }
 
@@ -298,6 +307,7 @@ impl DeviceSummer {
             }
         }
         self.source_numbers.clear();
+        self.latest.clear();
         self.numbered.clear();
         self.numbers.clear();
         self.byte_count = 0;

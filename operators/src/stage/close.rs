@@ -133,9 +133,9 @@ impl Close {
             let Some(summaries) = summaries else { return Ok(None) };
             self.settle_summaries(&summaries, shards[0], &context.settings);
             self.round = RoundName::Overlap;
+            let layout = &mut Layout::new(&mut context.rules, &self.pairs);
             for shard in shards.iter().filter(|_| !self.pairs.is_empty()) {
-                let overlaps =
-                    shard.compare_with_counted(&mut Layout { rules: &mut context.rules, pairs: &self.pairs });
+                let overlaps = shard.compare_with_counted(layout);
                 context.exchange.contribute(hour, shard.number, Round::Overlap(overlaps))?;
             }
         }
@@ -151,8 +151,8 @@ impl Close {
             let model_context = models.model(self.generation)?.card.context as i64;
             self.tracked_since = hour + 1 - model_context;
             self.round = RoundName::Bands;
+            let layout = &mut Layout::new(&mut context.rules, &self.pairs);
             for shard in shards.iter_mut() {
-                let layout = &mut Layout { rules: &mut context.rules, pairs: &self.pairs };
                 let totals = shard.add_volumes(
                     self.room[shard.number],
                     layout,

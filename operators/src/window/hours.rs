@@ -241,7 +241,12 @@ impl HourWindows {
         // Windows before the agreed first hour can only be those of a partition that woke late.
         for (_, early) in self.open.extract_if(..hour, |_, _| true).collect::<Vec<_>>() {
             let window = self.open.entry(hour).or_default();
+            window.too_old_bytes = window.too_old_bytes.saturating_add(early.too_old_bytes);
+            window.over_limit_bytes = window.over_limit_bytes.saturating_add(early.over_limit_bytes);
             for (of, sums) in early.hours {
+                for (point, sample) in sums.samples.points {
+                    add_to_sample(&mut window.hours.entry(of).or_default().samples, point, sample.flows);
+                }
                 sums.points.into_iter().for_each(|(point, rows)| window.add(of, point, rows));
             }
             self.unsaved.extend(self.saved.iter().chain([&hour]));

@@ -60,8 +60,8 @@ pub struct DeviceResults {
 
 impl DeviceRun {
     pub fn new(plan: &Plan, models: &Models, folder: Option<&Path>) -> Result<Self> {
-        let (settings, hours) =
-            (&plan.settings, plan.stretch.start.hour_from()..plan.stretch.end.hour_from());
+        let settings = &plan.settings;
+        let hours = plan.stretch.start.hour_from()..plan.stretch.end.hour_from();
         let model = models.devices(&models.read(folder, Task::Devices)?, settings)?;
         let context = model.card.context as i64;
         let mut stage = DeviceStage::new(settings, model)?;
@@ -124,8 +124,8 @@ impl Recorder {
     }
 
     fn take(&mut self, output: DeviceOutput) -> Result<()> {
-        let (hour, seconds) =
-            (output.origin - 1, |hours: &Range<Hour>| hours.start.first_second()..hours.end.first_second());
+        let hour = output.origin - 1;
+        let seconds = |hours: &Range<Hour>| hours.start.first_second()..hours.end.first_second();
         if self.hours.contains(&hour) {
             self.trace.tally.merge(&output.tally);
             output.thresholds.iter().for_each(|threshold| self.trace.overlaps.add(&threshold.overlaps));

@@ -32,7 +32,8 @@ pub fn replay(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut F
 }
 
 fn replay_flows(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut Feed<'_>) -> Result<()> {
-    let (mut aggregator, mut messages) = (Aggregator::new(settings, stages)?, 0);
+    let mut aggregator = Aggregator::new(settings, stages)?;
+    let mut messages = 0;
     let mut recording = Recording::open(inputs, settings.flows.calendar()?, &mut |row| {
         feed.folder.set_aside(Counter::UnreadableRows, row)
     })?;
@@ -91,7 +92,8 @@ fn replay_rates(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> Res
     let (count, mut points) = table::read(inputs, Kind::Rates, calendar, &mut |row| {
         feed.folder.set_aside(Counter::UnreadableRows, row)
     })?;
-    let (progress, mut batch) = (progress_bar(count, "forecasting"), Vec::new());
+    let progress = progress_bar(count, "forecasting");
+    let mut batch = Vec::new();
     while let Some(Point { time, name, value: mut flows }) = points.next_if(|_| true)? {
         while let Some(same) = points.next_if(|point| (point.time, &point.name) == (time, &name))? {
             flows = flows.saturating_add(same.value).min(i64::MAX as u64);

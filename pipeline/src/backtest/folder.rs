@@ -74,7 +74,8 @@ impl Folder {
         fs_err::write(self.staging.path().join(SCORES), serde_json::to_string_pretty(summary)? + "\n")?;
         fs_err::write(self.staging.path().join(REPORT), super::report::page(summary)?)?;
         for name in file_names() {
-            let (new, old) = (self.staging.path().join(name), self.path.join(name));
+            let new = self.staging.path().join(name);
+            let old = self.path.join(name);
             if new.exists() {
                 fs_err::rename(new, old)?;
             } else if old.exists() {

@@ -129,7 +129,8 @@ impl Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (started, settings) = (Instant::now(), config.settings());
+    let started = Instant::now();
+    let settings = config.settings();
     let plan = Plan {
         stretch: args.stretch(&settings)?,
         settings,
@@ -152,7 +153,8 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let (input, mut results) = run_stages(runs, &mut folder, |feed| match (&inputs, &args.topic) {
         (Some(inputs), _) => files::replay(inputs, &plan.settings, stages, feed),
         (None, topic) => {
-            let (topic, needs) = (topic.as_deref().unwrap_or_default(), needs.unwrap_or(Second::ALL));
+            let topic = topic.as_deref().unwrap_or_default();
+            let needs = needs.unwrap_or(Second::ALL);
             topic::replay(config, topic, &plan, needs, stages, feed)
         }
     })?;
@@ -171,7 +173,8 @@ fn run_stages<T>(
         thread.map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a stage panicked")))).transpose()
     }
     std::thread::scope(|scope| {
-        let (mut feed, mut threads) = (Feed { folder, devices: Vec::new(), rates: Vec::new() }, Vec::new());
+        let mut feed = Feed { folder, devices: Vec::new(), rates: Vec::new() };
+        let mut threads = Vec::new();
         for ModelRun { devices, rates } in runs {
             let devices = devices.map(|stage| (stage, channel(&mut feed.devices)));
             let rates = rates.map(|stage| (stage, channel(&mut feed.rates)));

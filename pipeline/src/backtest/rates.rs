@@ -83,7 +83,8 @@ impl RateRun {
     }
 
     pub fn write_to(&mut self, folder: &Folder) -> Result<()> {
-        let (rates, forecasts) = (folder.table(Table::Rates)?, folder.table(Table::RateForecasts)?);
+        let rates = folder.table(Table::Rates)?;
+        let forecasts = folder.table(Table::RateForecasts)?;
         self.recorder.tables = Some(Tables { rates, forecasts, anomalies: folder.table(Table::Anomalies)? });
         Ok(())
     }

@@ -65,7 +65,9 @@ pub struct Summary {
 
 impl Results {
     fn into_parts(self) -> (Scores, Highlights, Vec<Trace>) {
-        let (mut scores, mut highlights, mut traces) = (Scores::default(), Highlights::default(), Vec::new());
+        let mut scores = Scores::default();
+        let mut highlights = Highlights::default();
+        let mut traces = Vec::new();
         if let Some(stage) = self.devices {
             (scores.models.devices, scores.devices) = (vec![stage.model], Some(stage.scores));
             (highlights.hours, highlights.elephants, highlights.admission) =
@@ -90,16 +92,16 @@ impl Summary {
         against: Option<Results>,
         folder: &mut Folder,
     ) -> Result<Self> {
-        let ((scores, highlights, traces), against) =
-            (own.into_parts(), against.map(|results| results.into_parts().0));
+        let (scores, highlights, traces) = own.into_parts();
+        let against = against.map(|results| results.into_parts().0);
         // The rate stage's, if there is one, is to the second.
         let covered = traces.iter().rev().find_map(|trace| trace.covered.clone());
         for trace in &traces {
             folder.observed.tally.merge(&trace.tally);
             folder.observed.overlaps.add(&trace.overlaps.0);
         }
-        let (mut gaps, mut table) =
-            (Vec::from_iter(traces.into_iter().flat_map(|trace| trace.gaps)), folder.table(Table::Gaps)?);
+        let mut gaps = Vec::from_iter(traces.into_iter().flat_map(|trace| trace.gaps));
+        let mut table = folder.table(Table::Gaps)?;
         table.write(&gaps, parquet::gaps)?;
         table.finish()?;
         let count = gaps.len();

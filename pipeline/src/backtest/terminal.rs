@@ -60,7 +60,8 @@ pub fn print(summary: &Summary, folder: &Path, took: Duration) -> Result<()> {
             )?;
             for (name, scores) in streams {
                 let Errors { mae, mae_mean_30s, mae_last_value, coverage, .. } = scores.pooled;
-                let (name, percent) = (name.escape_debug().to_string(), 100.0 * coverage);
+                let name = name.escape_debug().to_string();
+                let percent = 100.0 * coverage;
                 writeln!(
                     out,
                     "  {name:<26}{mae:>10.3}{mae_mean_30s:>12.3}{mae_last_value:>12.3}{percent:>13.1}%"

@@ -37,9 +37,11 @@ pub fn replay(
     stages: Stages,
     feed: &mut Feed<'_>,
 ) -> Result<Input> {
-    let (mut kafka, mut settings) = (config.kafka.clone(), plan.settings.clone());
+    let mut kafka = config.kafka.clone();
+    let mut settings = plan.settings.clone();
     kafka.flows_topic = Some(topic.to_owned());
-    let (cluster, cannot_read) = (Cluster::connect(&kafka)?, || format!("cannot read the topic {topic}"));
+    let cluster = Cluster::connect(&kafka)?;
+    let cannot_read = || format!("cannot read the topic {topic}");
     cluster.partitions(topic).with_context(cannot_read)?;
     settings.flows.format = check_format(&cluster, GROUP, settings.flows.format, None)?;
     let mut topic = topic.to_owned();
@@ -50,8 +52,8 @@ pub fn replay(
     let partitions = cluster.partitions(&topic).with_context(|| format!("cannot read the topic {topic}"))?;
     within(&format!("the partitions of {topic}"), partitions, 1..=MAX_PARTITIONS, "")?;
 
-    let (mut reader, since) =
-        (FlowsReader::new(&settings.flows)?, (needs.start - ANNOUNCEMENT_SECONDS).start());
+    let mut reader = FlowsReader::new(&settings.flows)?;
+    let since = (needs.start - ANNOUNCEMENT_SECONDS).start();
     let open = |partition| History::open(&cluster, &topic, partition, since, &mut reader);
     let histories: Vec<_> = (0..partitions).map(open).collect::<Result<_>>()?;
     let mut notes = missing_at_start(&histories, &plan.stretch, needs.start);
@@ -75,7 +77,8 @@ pub fn replay(
 
 fn missing_at_start(histories: &[History], stretch: &Range<Second>, warm_up: Second) -> Vec<String> {
     let starts = |history: &History| history.starts_late.map(|time| time.second());
-    let (mut cut, mut notes) = (histories.iter().filter(|history| history.is_cut), Vec::new());
+    let mut cut = histories.iter().filter(|history| history.is_cut);
+    let mut notes = Vec::new();
     let first = histories.iter().filter(|history| history.end > 0).map(starts).min().flatten();
     if let Some(kept) = cut.clone().filter_map(starts).max() {
         let consequence = if kept >= stretch.end {
@@ -131,8 +134,10 @@ impl Replay<'_, '_> {
         while let Some(slowest) =
             (0..unfinished.len()).min_by_key(|&index| self.aggregator.watermark(unfinished[index].0))
         {
-            let (partition, history) = (unfinished[slowest].0, &mut unfinished[slowest].1);
-            let (began, position) = (self.aggregator.watermark(partition), history.position);
+            let partition = unfinished[slowest].0;
+            let history = &mut unfinished[slowest].1;
+            let began = self.aggregator.watermark(partition);
+            let position = history.position;
             let has_more = self.read_step(partition, history)?;
             progress.inc((history.position - position) as u64);
             if !has_more {
@@ -156,7 +161,8 @@ impl Replay<'_, '_> {
 
     /// Reads an hour at most, and never across an edge of the stretch. Returns whether there is more to read.
     fn read_step(&mut self, partition: u32, history: &mut History) -> Result<bool> {
-        let (began, mut size) = (self.aggregator.watermark(partition), 0);
+        let began = self.aggregator.watermark(partition);
+        let mut size = 0;
         let edges =
             began.into_iter().flat_map(|began| [began + Hour::SECONDS, self.stretch.start, self.stretch.end]);
         let limit = edges.filter(|&edge| Some(edge) > began).min().unwrap_or(Second::ALL.start);

@@ -95,10 +95,12 @@ pub fn judge(
     admission: Option<&AdmissionScores>,
     against: Option<&Scores>,
 ) -> (String, Vec<Finding>) {
-    let (mut findings, mut with_rival) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut with_rival = Vec::new();
     let rival = |subject: &str| format!("{subject}, against the other models");
     for (&task, found) in scores.devices.iter().flatten() {
-        let (subject, f1) = (if task == "active" { "Active devices" } else { "Elephants" }, found.pooled.f1);
+        let subject = if task == "active" { "Active devices" } else { "Elephants" };
+        let f1 = found.pooled.f1;
         let Some(own) = f1.f1 else { continue };
         let baselines = [("\"as last hour\"", f1.f1_last_hour), ("\"as yesterday\"", f1.f1_yesterday)];
         let best = baselines
@@ -112,9 +114,10 @@ pub fn judge(
     }
     findings.extend(admission.and_then(by_admission));
     for (stream, found) in scores.rates.iter().flatten() {
-        let (subject, errors) = (format!("Stream {stream}"), found.pooled);
-        let (mean, last) =
-            (("the 30-second mean", errors.mae_mean_30s), ("the last value", errors.mae_last_value));
+        let subject = format!("Stream {stream}");
+        let errors = found.pooled;
+        let mean = ("the 30-second mean", errors.mae_mean_30s);
+        let last = ("the last value", errors.mae_last_value);
         let mut finding = by_error(subject.clone(), errors.mae, if last.1 < mean.1 { last } else { mean });
         if let Some(period) = found.flush_period {
             finding.text +=

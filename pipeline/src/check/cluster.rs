@@ -62,7 +62,8 @@ fn rights(cluster: &Cluster, wiring: &Wiring) -> Result<String> {
     let reads =
         [wiring.input, wiring.state].into_iter().chain(wiring.broadcast).map(|topic| (topic, Right::Read));
     let writes = wiring.topics().filter(|&topic| topic != wiring.input).map(|topic| (topic, Right::Write));
-    let (mut lacking, mut unknown) = (Vec::new(), 0);
+    let mut lacking = Vec::new();
+    let mut unknown = 0;
     for (topic, right) in reads.chain(writes) {
         let name = cluster.config.topic(topic);
         match cluster.rights_on(&name)? {

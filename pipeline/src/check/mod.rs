@@ -41,7 +41,8 @@ impl Findings {
 }
 
 pub fn run(args: &live::Args, config: &Config) -> ExitCode {
-    let (mut findings, settings) = (Findings::default(), config.settings());
+    let mut findings = Findings::default();
+    let settings = config.settings();
     let planned = Aggregator::new(&settings, Stages::BOTH).map_err(anyhow::Error::from);
     findings
         .tell("settings", planned.map(|_| format!("valid, with {} streams", settings.rates.streams.len())));

@@ -45,11 +45,12 @@ fn sample(
         super::cluster::check(cluster, config, wiring::RELAY, findings);
         return Ok(());
     }
-    let (mut aggregator, mut reader) = (
-        Aggregator::new(settings, Stages { devices: true, rates: false })?,
-        FlowsReader::new(&settings.flows)?,
-    );
-    let (mut messages, mut refused, mut last_reason, mut outcome) = (0, 0, String::new(), Ok(()));
+    let mut aggregator = Aggregator::new(settings, Stages { devices: true, rates: false })?;
+    let mut reader = FlowsReader::new(&settings.flows)?;
+    let mut messages = 0;
+    let mut refused = 0;
+    let mut last_reason = String::new();
+    let mut outcome = Ok(());
     cluster.read_tails(GROUP, topic, SAMPLED_MESSAGES, |message| {
         messages += 1;
         match reader.feed(message, message.partition() as u32, &mut aggregator) {
@@ -62,7 +63,8 @@ fn sample(
     let Aggregated { tally, exporters, .. } = aggregator.take(0..partitions, partitions)?;
     let observed = Observed { tally, exporters, ..Observed::default() };
 
-    let (records, exporters) = (observed.tally.get(Counter::Records), observed.exporters.iter().count());
+    let records = observed.tally.get(Counter::Records);
+    let exporters = observed.exporters.iter().count();
     let found = format!(
         "the last {messages} messages of {topic} hold {records} flow records of {exporters} exporters"
     );

@@ -60,7 +60,8 @@ struct Collector<'a> {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (service, settings) = (Service::start(&config.metrics)?, &config.collect);
+    let service = Service::start(&config.metrics)?;
+    let settings = &config.collect;
     let mode = Mode::Collector { buffer_megabytes: settings.buffer_megabytes };
     let buffer = Buffer::new(FlowsWriter::with_mode(&Cluster::connect(&config.kafka)?, mode)?);
     let receivers =
@@ -89,7 +90,8 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
 fn bind(addresses: &[SocketAddr], threads: usize) -> Result<Vec<Receiver>> {
     let mut receivers: Vec<_> =
         (0..threads).map(|_| Receiver { sockets: Vec::new(), handed_over: AtomicI64::new(0) }).collect();
-    let (mut bound, mut buffer_bytes) = (Vec::new(), 0);
+    let mut bound = Vec::new();
+    let mut buffer_bytes = 0;
     for &wanted in addresses {
         let cannot_listen = || format!("cannot listen on {wanted} (setting `collect.listen`)");
         // Alone at first: sharing a port with another program would silently give each a part of the exporters.
@@ -123,9 +125,12 @@ impl Collector<'_> {
     }
 
     fn receive(&self, receiver: &Receiver) -> Result<()> {
-        let (mut buffers, mut refused_before, mut stop_by) = (Buffers::default(), false, None);
+        let mut buffers = Buffers::default();
+        let mut refused_before = false;
+        let mut stop_by = None;
         loop {
-            let (mut observed, mut outcome) = (Observed::default(), Ok(()));
+            let mut observed = Observed::default();
+            let mut outcome = Ok(());
             let ready = socket::ready(&receiver.sockets, POLL_TIMEOUT)?;
             let received = self.clock().now();
             let is_in_doubt = self.clock().is_in_doubt();
@@ -168,7 +173,8 @@ impl Collector<'_> {
     }
 
     fn beat(&self) -> Result<()> {
-        let (mut vouched, mut kernel_drops) = (self.clock().now(), 0_u32);
+        let mut vouched = self.clock().now();
+        let mut kernel_drops = 0_u32;
         while !self.service.shutdown.requested() {
             self.service.shutdown.sleep(HEARTBEAT_INTERVAL);
             let handed_over =
@@ -183,7 +189,8 @@ impl Collector<'_> {
             self.service.record(&observed);
 
             let mut clock = self.clock();
-            let (now, has_stepped) = (clock.now(), clock.take_step());
+            let now = clock.now();
+            let has_stepped = clock.take_step();
             drop(clock);
             if has_stepped {
                 self.buffer.begin_anew(now);
@@ -215,7 +222,8 @@ impl Collector<'_> {
     }
 
     fn flush(&self) -> Result<()> {
-        let (mut queued, mut moved) = (self.buffer.queued(), Instant::now());
+        let mut queued = self.buffer.queued();
+        let mut moved = Instant::now();
         while queued > 0 {
             self.buffer.writer.sender.wait()?;
             // The client's own events come and go in that count, so only a new low is progress.

@@ -112,7 +112,8 @@ impl Inputs {
     }
 
     fn add_folder(&mut self, folder: &Path) -> Result<()> {
-        let (before, walk) = (self.files.len(), WalkDir::new(folder).follow_links(true).sort_by_file_name());
+        let before = self.files.len();
+        let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name();
         let is_shown = |entry: &walkdir::DirEntry| {
             entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
         };

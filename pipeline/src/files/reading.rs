@@ -40,7 +40,8 @@ impl<'a, 'b> Reading<'a, 'b> {
 
     /// Returns whether the file's times are local ones, with no zone.
     pub fn flows(&mut self, kind: Kind, mut keep: impl FnMut(Flow) -> Result<()>) -> Result<bool> {
-        let (mut local, mut keep) = (None, |flow: Option<Flow>| flow.map_or(Ok(()), &mut keep));
+        let mut local = None;
+        let mut keep = |flow: Option<Flow>| flow.map_or(Ok(()), &mut keep);
         let mut flow = |fields: Fields<'_>, calendar| {
             local.get_or_insert_with(|| fields.has_local_time());
             fields.flow(calendar, None)
@@ -70,7 +71,8 @@ impl<'a, 'b> Reading<'a, 'b> {
         mut parse: impl FnMut(&Layout, &Row<'_>, Calendar) -> Result<T, Unclear>,
         mut keep: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let (mut header, mut layout) = (Header(Vec::new()), None);
+        let mut header = Header(Vec::new());
+        let mut layout = None;
         let read = rows::read(self.path, self.progress, |row| {
             if *row.header != header {
                 (header, layout) = (row.header.clone(), layout_of(row.header));

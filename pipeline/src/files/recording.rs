@@ -122,8 +122,11 @@ pub struct Recording {
 impl Recording {
     /// Files of flows need not be in order, so they are read here and sorted.
     pub fn open(inputs: &Inputs, calendar: Calendar, reject: &mut Reject<'_>) -> Result<Self> {
-        let (mut waiting, mut flows, mut local) = (Vec::new(), Sorter::default(), None);
-        let (reading, mut captured) = (inputs.reading_bar(&[Kind::FlowRows, Kind::FlowObjects]), 0);
+        let mut waiting = Vec::new();
+        let mut flows = Sorter::default();
+        let mut local = None;
+        let reading = inputs.reading_bar(&[Kind::FlowRows, Kind::FlowObjects]);
+        let mut captured = 0;
         for (path, kind) in &inputs.files {
             match kind {
                 Kind::Capture => {

@@ -60,7 +60,8 @@ pub fn read(
             }
         },
         Table::Parquet(builder, header) => {
-            let (mut cells, mut number) = (ByteRecord::new(), 0);
+            let mut cells = ByteRecord::new();
+            let mut number = 0;
             for batch in builder.build()? {
                 let batch = batch?;
                 // A column that cannot be text is none that is asked for, or else reads as missing.

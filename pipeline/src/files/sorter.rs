@@ -107,7 +107,9 @@ impl<T: Ord + Serialize + DeserializeOwned> Sorted<T> {
     }
 
     fn into_file(mut self) -> Result<Run<T>> {
-        let (mut writer, mut left, mut bytes) = (BufWriter::new(tempfile::tempfile()?), 0, Vec::new());
+        let mut writer = BufWriter::new(tempfile::tempfile()?);
+        let mut left = 0;
+        let mut bytes = Vec::new();
         while let Some(item) = self.next_if(|_| true)? {
             bytes.clear();
             bytes = postcard::to_extend(&item, bytes)?;

@@ -65,7 +65,8 @@ pub fn read(
     calendar: Calendar,
     reject: &mut Reject<'_>,
 ) -> Result<(u64, Sorted<Point>)> {
-    let (mut points, progress) = (Sorter::default(), inputs.reading_bar(&[kind]));
+    let mut points = Sorter::default();
+    let progress = inputs.reading_bar(&[kind]);
     for (path, _) in inputs.files.iter().filter(|file| file.1 == kind) {
         let mut reading = Reading::new(path, calendar, &progress, reject);
         reading.rows(Layout::of, Layout::point, |point| points.push(point))?;

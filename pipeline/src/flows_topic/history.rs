@@ -37,7 +37,8 @@ impl History {
         since: Millis,
         flows: &mut FlowsReader,
     ) -> Result<Self> {
-        let (reader, partition) = (cluster.reader(GROUP, topic, [].into_iter())?, partition as i32);
+        let reader = cluster.reader(GROUP, topic, [].into_iter())?;
+        let partition = partition as i32;
         let (first, end) = reader.consumer().fetch_watermarks(topic, partition, REQUEST_TIMEOUT)?;
         let mut history = Self {
             reader,
@@ -48,7 +49,8 @@ impl History {
             starts_late: None,
             is_cut: false,
         };
-        let (mut early, mut late) = (first, end);
+        let mut early = first;
+        let mut late = end;
         while late - early > PROBED_MESSAGES {
             let middle = early.midpoint(late);
             match history.times_from(middle, flows)?.into_iter().max() {

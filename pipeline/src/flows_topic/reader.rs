@@ -52,7 +52,9 @@ impl<'a> Headers<'a> {
         }
         let mut found = Self::default();
         for index in 0.. {
-            let (mut name, mut value, mut length) = (std::ptr::null(), std::ptr::null(), 0);
+            let mut name = std::ptr::null();
+            let mut value = std::ptr::null();
+            let mut length = 0;
             // SAFETY: the headers, their names and their values belong to the message, and last as long as it does.
             let (name, value) = unsafe {
                 if rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length) as i32 != 0 {
@@ -139,7 +141,8 @@ impl FlowsReader {
 
     /// The error is the reason for setting the message aside.
     pub fn read<'a>(&'a mut self, message: &'a BorrowedMessage<'_>) -> Result<Message<'a>, String> {
-        let (written, max_skew) = (written(message), self.max_skew);
+        let written = written(message);
+        let max_skew = self.max_skew;
         let read = self.parse(message, written)?;
         newest_time(read).map_or(Ok(()), |received| check_time(received, written, max_skew))?;
         Ok(read)
@@ -249,7 +252,8 @@ pub fn check_format(
     set: Option<Format>,
     patience: Option<&Shutdown>,
 ) -> Result<Option<Format>> {
-    let (topic, mut waiting) = (cluster.config.topic(Topic::Flows), false);
+    let topic = cluster.config.topic(Topic::Flows);
+    let mut waiting = false;
     while !patience.is_some_and(Shutdown::requested) {
         let mut looks = BTreeMap::<DetectedFormat, u64>::new();
         cluster.read_tails(group, &topic, SAMPLED_MESSAGES, |message| {

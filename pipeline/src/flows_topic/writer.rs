@@ -79,7 +79,8 @@ impl FlowsWriter {
 
     pub fn with_mode(cluster: &Cluster, mode: Mode<'_>) -> Result<Self> {
         cluster.create_topics(&[Topic::Flows])?;
-        let (topic, sender) = (cluster.config.topic(Topic::Flows), Sender::new(cluster, mode)?);
+        let topic = cluster.config.topic(Topic::Flows);
+        let sender = Sender::new(cluster, mode)?;
         let writer = Self {
             cluster: cluster.clone(),
             topic,
@@ -105,8 +106,9 @@ impl FlowsWriter {
 
     /// Time only moves forward in the topic: older flows would be late, or counted a second time.
     pub fn refuse_old_history(&self, first: Millis, first_values: &[Vec<u8>]) -> Result<()> {
-        let (mut newest, mut repeated, mut reader) =
-            (None, false, FlowsReader::new(&FlowSettings::default())?);
+        let mut newest = None;
+        let mut repeated = false;
+        let mut reader = FlowsReader::new(&FlowSettings::default())?;
         self.cluster.read_tails("produce", &self.topic, TAIL_MESSAGES, |message| {
             if let Some(time) = reader.read(message).ok().and_then(newest_time) {
                 newest = newest.max(Some(time));

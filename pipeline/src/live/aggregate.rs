@@ -41,6 +41,8 @@ struct Partition {
     idle: IdleTimer,
     idle_since: Option<Instant>,
     idle_checked: Option<Instant>,
+    /// Where the partition ended when it was last found idle.
+    idle_end: i64,
     /// The watermark that the stages were last told.
     reported: Option<Second>,
 }
@@ -92,8 +94,8 @@ impl AggregateRole {
 
     fn progress(&self, number: u32) -> Progress {
         match (self.moves.held(number), self.partitions.get(&number)) {
-            (Some(held), _) => Progress::Held(held.received),
-            (_, Some(Partition { idle_since: Some(_), .. })) => Progress::Idle,
+            (Some(held), _) => Progress::Held(held.due),
+            (_, Some(Partition { idle_since: Some(_), idle_end, .. })) => Progress::Idle { end: *idle_end },
             _ => self.aggregator.watermark(number).map_or(Progress::Unknown, Progress::At),
         }
     }
@@ -122,7 +124,12 @@ impl AggregateRole {
                 self.aggregator.follow_pending_jump(number);
             }
             if partition.needs_idle_check() {
-                let is_idle = self.moves.held(number).is_none() && partition.idle.is_idle(input, number);
+                // The end is asked for first, so that all before it has been read.
+                let end = input.end_offset(number);
+                partition.idle_end = end.unwrap_or(0);
+                let is_idle = end.is_some()
+                    && self.moves.held(number).is_none()
+                    && partition.idle.is_idle(input, number);
                 partition.idle_checked = Some(Instant::now());
                 partition.idle_since = is_idle.then(|| partition.idle_since.unwrap_or_else(Instant::now));
                 found.extend(is_idle.then_some(number));
@@ -148,8 +155,10 @@ impl Role<Observed> for AggregateRole {
         for &number in owned {
             self.aggregator.restore(&state, number)?;
             let idle = IdleTimer::new(self.idle_after);
-            self.partitions
-                .insert(number, Partition { idle, idle_since: None, idle_checked: None, reported: None });
+            self.partitions.insert(
+                number,
+                Partition { idle, idle_since: None, idle_checked: None, idle_end: 0, reported: None },
+            );
         }
         self.moves = Moves::restore(self.wiring().input, &state, owned, &self.aggregator)?;
         Ok(())
@@ -200,7 +209,9 @@ impl Role<Observed> for AggregateRole {
         if elapsed < commit_interval / 2 {
             return commit_interval;
         }
-        let (mut advanced, mut active, mut lead) = (0, 0, 0);
+        let mut advanced = 0;
+        let mut active = 0;
+        let mut lead = 0;
         for (&number, partition) in &self.partitions {
             let watermark = self.aggregator.watermark(number);
             if self.moves.held(number).is_some()

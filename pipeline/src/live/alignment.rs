@@ -20,7 +20,10 @@ pub enum Progress {
     At(Second),
     /// It waits with a message of this receive time, whose exporter may come from another partition.
     Held(Millis),
-    Idle,
+    /// It has been read up to this offset, where it ended.
+    Idle {
+        end: i64,
+    },
 }
 
 impl Progress {
@@ -29,15 +32,16 @@ impl Progress {
             Self::Unknown => String::new(),
             Self::At(second) => second.0.to_string(),
             Self::Held(received) => format!("held {}", received.0),
-            Self::Idle => "idle".to_owned(),
+            Self::Idle { end } => format!("idle {end}"),
         }
     }
 
     pub fn from_note(note: &str) -> Self {
-        match (note.parse(), note.strip_prefix("held ").map(str::parse)) {
-            (Ok(second), _) => Self::At(Second(second)),
-            (_, Some(Ok(received))) => Self::Held(Millis(received)),
-            _ if note == "idle" => Self::Idle,
+        let (kind, number) = note.split_once(' ').unwrap_or(("", note));
+        match (kind, number.parse()) {
+            ("", Ok(second)) => Self::At(Second(second)),
+            ("held", Ok(due)) => Self::Held(Millis(due)),
+            ("idle", Ok(end)) => Self::Idle { end },
             _ => Self::Unknown,
         }
     }
@@ -46,7 +50,7 @@ impl Progress {
         match self {
             Self::At(second) => Some(second),
             Self::Held(received) => Some(received.second()),
-            Self::Unknown | Self::Idle => None,
+            Self::Unknown | Self::Idle { .. } => None,
         }
     }
 }
@@ -75,11 +79,12 @@ impl WatermarkAlignment {
         if !self.others.iter().all(is_close) && self.asked.is_none_or(|asked| asked.elapsed() > interval) {
             if let Some(notes) = input.notes((0..partitions).filter(|partition| !own.contains_key(partition)))
             {
-                self.others = notes.values().map(|(_, note)| Progress::from_note(note)).collect();
+                self.others = notes.values().map(|note| Progress::from_note(note)).collect();
             }
             self.asked = Some(Instant::now());
         }
-        let active = own.values().chain(&self.others).filter(|&&progress| progress != Progress::Idle);
+        let active =
+            own.values().chain(&self.others).filter(|progress| !matches!(progress, Progress::Idle { .. }));
         let slowest = active.map(|progress| progress.second().unwrap_or(began)).min().unwrap_or(earliest);
         for (&partition, &progress) in own {
             // Resuming fetches anew, so it waits until there is room for more than a few messages.

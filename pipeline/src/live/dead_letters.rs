@@ -30,8 +30,8 @@ impl DeadLetters {
         self.warn(&source, reason);
         let start_of =
             |bytes: Option<&[u8]>, limit: usize| bytes.map(|bytes| bytes[..bytes.len().min(limit)].to_vec());
-        let (key, value) =
-            (start_of(message.key(), MAX_KEY_BYTES), start_of(message.payload(), MAX_VALUE_BYTES));
+        let key = start_of(message.key(), MAX_KEY_BYTES);
+        let value = start_of(message.payload(), MAX_VALUE_BYTES);
         Outgoing {
             headers: headers(&[("reason", reason), ("source", &source)]),
             ..Outgoing::new(Topic::DeadLetters, key, value)

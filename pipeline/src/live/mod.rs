@@ -66,7 +66,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    let (service, settings) = (Service::start(&config.metrics)?, config.settings());
+    let service = Service::start(&config.metrics)?;
+    let settings = config.settings();
     let stored = StoredSettings::new(&settings, config.kafka.settings_revision);
     // Mistakes in the settings and the models are told before a broker is needed.
     let mut roles = stages(args, config, &stored)?;
@@ -111,7 +112,8 @@ fn aggregation(
     stored: &StoredSettings,
     service: &Service,
 ) -> Result<Vec<Box<dyn Role<Observed>>>> {
-    let (kafka, mut roles) = (&cluster.config, Vec::<Box<dyn Role<Observed>>>::new());
+    let kafka = &cluster.config;
+    let mut roles = Vec::<Box<dyn Role<Observed>>>::new();
     match cluster.create_topics(&[Topic::Flows]) {
         Ok(()) => {
             settings.flows.format =
@@ -130,7 +132,8 @@ fn aggregation(
 }
 
 fn stages(args: &Args, config: &Config, stored: &StoredSettings) -> Result<Vec<Box<dyn Role<Observed>>>> {
-    let (settings, plays) = (config.settings(), |role| args.role.contains(&role));
+    let settings = config.settings();
+    let plays = |role| args.role.contains(&role);
     let mut roles: Vec<Box<dyn Role<Observed>>> = Vec::new();
     if plays(RoleName::Devices) || plays(RoleName::Rates) {
         let models = Arc::new(Models::open(&config.inference)?);

@@ -5,7 +5,7 @@
 //! what they received before that message, it takes over what they know of the exporter, and goes on.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use flowseer_decoding::datagram::{Datagram, Delivery, needs_templates};
@@ -29,6 +29,7 @@ const MOVES_MILLIS: i64 = 25 * Hour::MILLIS;
 const ABSENCE_MILLIS: i64 = 300_000;
 /// A writer needs longer than this to learn of a new partition and have a message read from it.
 const MAX_COUNT_AGE: Duration = Duration::from_millis(50);
+const SNAPSHOT_LIFE: Duration = Duration::from_secs(30);
 /// For each partition. Beyond it, those that are absent are forgotten, and further ones are not followed.
 const MAX_EXPORTERS: usize = 100_000;
 
@@ -39,7 +40,9 @@ enum Content {
 
 pub struct Held {
     pub offset: i64,
-    pub received: Millis,
+    received: Millis,
+    /// The other partitions have to get this far.
+    pub due: Millis,
     exporters: Vec<Address>,
     content: Content,
 }
@@ -65,8 +68,6 @@ struct Partition {
     is_saved: bool,
     heard: HashMap<Address, Millis>,
     held: Option<Held>,
-    /// The state of the other partitions, with all that they received before this time.
-    others: Option<(Millis, Vec<OtherPartition>)>,
 }
 
 impl Partition {
@@ -81,18 +82,42 @@ impl Partition {
         self.heard.insert(exporter, received);
         true
     }
+}
 
-    fn inherit(&mut self, number: u32, exporters: &[Address], aggregator: &mut Aggregator) -> Result<()> {
-        for other in self.others.iter_mut().flat_map(|(_, others)| others) {
-            exporters.iter().try_for_each(|&exporter| aggregator.inherit(number, exporter, other))?;
+/// The stored state of all partitions, which one worker's partitions share while exporters move.
+struct Snapshot {
+    loaded: Instant,
+    /// Each with the receive time before which it has all its messages.
+    partitions: BTreeMap<u32, (Millis, OtherPartition)>,
+}
+
+impl Snapshot {
+    /// Returns false, and does nothing, unless it has all that the other partitions received before `received`.
+    fn hand_over(
+        &mut self,
+        to: u32,
+        exporters: &[Address],
+        received: Millis,
+        aggregator: &mut Aggregator,
+    ) -> Result<bool> {
+        if self
+            .partitions
+            .iter()
+            .any(|(&number, (complete_until, _))| number != to && *complete_until < received)
+        {
+            return Ok(false);
         }
-        Ok(())
+        for (_, (_, other)) in self.partitions.iter_mut().filter(|(number, _)| **number != to) {
+            exporters.iter().try_for_each(|&exporter| aggregator.inherit(to, exporter, other))?;
+        }
+        Ok(true)
     }
 }
 
 pub struct Moves {
     input: Topic,
     partitions: BTreeMap<u32, Partition>,
+    snapshot: Option<Snapshot>,
 }
 
 fn key(partition: u32) -> String {
@@ -114,7 +139,7 @@ impl Moves {
             aggregator.last_heard(number).for_each(|(exporter, heard)| _ = partition.hear(exporter, heard));
             partitions.insert(number, partition);
         }
-        Ok(Self { input, partitions })
+        Ok(Self { input, partitions, snapshot: None })
     }
 
     /// Partitions without state learn from the first one whether they were there from the start.
@@ -165,20 +190,26 @@ impl Moves {
             _ => {}
         }
         let Some(received) = newcomers.iter().map(|&(_, received)| received).max() else { return Ok(true) };
+        // A collector whose clock is ahead must not make the partition wait for that time.
+        let due = received.min(clock::now());
         let exporters = Vec::from_iter(newcomers.into_iter().map(|(exporter, _)| exporter));
 
         let count = input.recent_partition_count(self.input, MAX_COUNT_AGE)?;
         let partitioning = partition.partitioning.get_or_insert_default();
         if std::mem::replace(&mut partitioning.last, count) != count {
-            partitioning.moves_until = Some(received.max(clock::now()) + MOVES_MILLIS);
+            partitioning.moves_until = Some(clock::now() + MOVES_MILLIS);
             partition.is_saved = false;
-            partition.others = None;
+            self.snapshot = None;
         }
-        if Some(received) >= partitioning.moves_until {
+        if Some(due) >= partitioning.moves_until {
             return Ok(true);
         }
-        if partition.others.as_ref().is_some_and(|(complete_until, _)| received <= *complete_until) {
-            return partition.inherit(number, &exporters, aggregator).map(|()| true);
+        if self
+            .snapshot
+            .as_mut()
+            .map_or(Ok(false), |snapshot| snapshot.hand_over(number, &exporters, due, aggregator))?
+        {
+            return Ok(true);
         }
         let content = match message {
             Message::Datagram(datagram) => {
@@ -187,7 +218,7 @@ impl Moves {
             Message::Flows(flows, format) => Content::Flows(flows.to_vec(), format),
             Message::Heartbeat(_) => return Ok(true),
         };
-        partition.held = Some(Held { offset, received, exporters, content });
+        partition.held = Some(Held { offset, received, due, exporters, content });
         Ok(false)
     }
 
@@ -204,19 +235,35 @@ impl Moves {
     ) -> Result<Option<Held>> {
         let Some(partition) = self.partitions.get_mut(&number) else { return Ok(None) };
         let now = aggregator.watermark(number).map(Second::start);
-        partition.others.take_if(|(complete_until, _)| now > Some(*complete_until));
+        self.snapshot.take_if(|snapshot| snapshot.loaded.elapsed() > SNAPSHOT_LIFE);
         if partition.heard.len() == MAX_EXPORTERS {
             partition.heard.retain(|_, &mut heard| Some(heard + ABSENCE_MILLIS) > now);
         }
-        let Some(received) = partition.held.as_ref().map(|held| held.received) else { return Ok(None) };
-        let others = Vec::from_iter((0..input.partition_count(self.input)?).filter(|&other| other != number));
-        let Some(complete_until) = committed_until(input, &others, received) else { return Ok(None) };
-        let state = load(input, &others, |_| true)?;
-        let restored = others.iter().map(|&other| OtherPartition::restore(&state, other));
-        partition.others = Some((complete_until, restored.collect::<Result<_, _>>()?));
-        let held = partition.held.take();
-        held.iter().try_for_each(|held| partition.inherit(number, &held.exporters, aggregator))?;
-        Ok(held)
+        let Some(Held { due, exporters, .. }) = &partition.held else { return Ok(None) };
+        if self
+            .snapshot
+            .as_mut()
+            .map_or(Ok(false), |snapshot| snapshot.hand_over(number, exporters, *due, aggregator))?
+        {
+            return Ok(partition.held.take());
+        }
+        let all = Vec::from_iter(0..input.partition_count(self.input)?);
+        let Some(notes) = input.notes(all.iter().copied()) else { return Ok(None) };
+        let until = BTreeMap::from_iter(
+            notes.into_iter().map(|(other, note)| (other, committed_until(input, other, &note, *due))),
+        );
+        if until.iter().any(|(&other, until)| other != number && until < due) {
+            return Ok(None);
+        }
+        self.snapshot = None;
+        let state = load(input, &all, |_| true)?;
+        let restore = |(other, until)| anyhow::Ok((other, (until, OtherPartition::restore(&state, other)?)));
+        let snapshot = Snapshot {
+            loaded: Instant::now(),
+            partitions: until.into_iter().map(restore).collect::<Result<_>>()?,
+        };
+        self.snapshot.insert(snapshot).hand_over(number, exporters, *due, aggregator)?;
+        Ok(partition.held.take())
     }
 
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
@@ -230,16 +277,14 @@ impl Moves {
     }
 }
 
-/// The receive time before which all of `partitions` have committed their messages, if that has reached `needed`.
-fn committed_until(input: &Input<'_>, partitions: &[u32], needed: Millis) -> Option<Millis> {
-    let of_partition = |(partition, (offset, note)): (u32, (i64, String))| match Progress::from_note(&note) {
-        Progress::At(watermark) => Some(watermark.start() - 1),
+/// The receive time before which a partition has committed all its messages, by its note.
+fn committed_until(input: &Input<'_>, partition: u32, note: &str, due: Millis) -> Millis {
+    match Progress::from_note(note) {
+        Progress::At(watermark) => watermark.start() - 1,
         // Of two partitions that wait for each other, the one with the earlier message goes first.
-        Progress::Held(received) => Some(received),
-        // The last offset may be a transaction's marker.
-        Progress::Idle => input.end_offset(partition).filter(|&end| offset + 1 >= end).map(|_| needed),
-        Progress::Unknown => None,
-    };
-    let notes = input.notes(partitions.iter().copied())?;
-    notes.into_iter().map(of_partition).min().unwrap_or(Some(needed)).filter(|&until| until >= needed)
+        Progress::Held(own) => own,
+        // It may yet get messages of any later time, as when a recording is being produced.
+        Progress::Idle { end } if input.end_offset(partition) == Some(end) => due,
+        Progress::Idle { .. } | Progress::Unknown => Millis::ALL.start,
+    }
 }

@@ -190,7 +190,8 @@ impl Role<Observed> for RelayRole {
         if self.sources.values().all(|source| source.waiting.is_empty()) {
             return Ok(Work::Done);
         }
-        let (limit, mut ready) = (self.limit(input), Vec::new());
+        let limit = self.limit(input);
+        let mut ready = Vec::new();
         for (&partition, source) in &mut self.sources {
             while let Some(Waiting { bytes, slot, content, .. }) =
                 source.waiting.pop_front_if(|next| next.slot < limit)

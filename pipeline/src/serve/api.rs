@@ -74,7 +74,8 @@ where
 }
 
 async fn status(extract::State(board): Shared) -> Json<Status> {
-    let (health, tally) = (board.health(), board.totals.view().tally());
+    let health = board.health();
+    let tally = board.totals.view().tally();
     let connection = match (&health.problem, health.is_loaded) {
         (Some(_), _) => Connection::Disconnected,
         (None, false) => Connection::Loading,
@@ -139,7 +140,8 @@ fn stream_history(board: &Board, stream: &str) -> StreamHistory {
 }
 
 async fn devices(extract::State(board): Shared, asked: Asked) -> Result<Json<Devices>, BadRequest> {
-    let (Query(Parameters { prefix, .. }), follower) = (asked?, &board.client.devices);
+    let Query(Parameters { prefix, .. }) = asked?;
+    let follower = &board.client.devices;
     let mut names: Vec<_> = follower
         .view()
         .starting_with(prefix.trim())
@@ -161,7 +163,8 @@ async fn device(extract::State(board): Shared, name: Name, asked: Asked) -> Resu
 }
 
 fn device_history(board: &Board, device: &str, is_tracked: bool) -> Vec<PastHour> {
-    let (thresholds, volumes) = (board.thresholds.view(), board.volumes.view());
+    let thresholds = board.thresholds.view();
+    let volumes = board.volumes.view();
     let bytes = volumes.of(device);
     // What has not been read yet must not look like silence.
     let is_known = board.volumes.is_loaded() && (is_tracked || bytes.is_some());
@@ -181,8 +184,9 @@ fn device_history(board: &Board, device: &str, is_tracked: bool) -> Vec<PastHour
 /// It goes through all devices, so it leaves the server's thread to the look-ups.
 async fn elephants(extract::State(board): Shared) -> Result<Json<Elephants>, BadRequest> {
     let find = move || {
-        let (state, hour, latest) =
-            (freshness(&board.client.devices).state, now().hour(), board.client.devices.view());
+        let state = freshness(&board.client.devices).state;
+        let hour = now().hour();
+        let latest = board.client.devices.view();
         let coming = |forecast: &Arc<DeviceForecast>| {
             let steps = forecast.steps.iter().skip((hour - forecast.origin).max(0) as usize);
             let bytes =

@@ -30,13 +30,15 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     let address = args.listen.unwrap_or(config.serve.listen);
-    let (access, service) = (Access::new(&config.serve, address)?, Service::start(&config.metrics)?);
+    let access = Access::new(&config.serve, address)?;
+    let service = Service::start(&config.metrics)?;
     let board = Arc::new(Board::follow(&Cluster::connect(&config.kafka)?)?);
     let open = assets::routes().merge(service.probes()).merge(openapi::routes());
     let address = http::listen("serve.listen", address, access.guard(open, api::routes(board.clone())))?;
     info!("the dashboard is at http://{address}/");
 
-    let (mut was_loaded, mut told) = (false, (None, None));
+    let mut was_loaded = false;
+    let mut told = (None, None);
     while !service.shutdown.requested() {
         let health = board.health();
         // Without Kafka it still answers, and says which answers are stale.

@@ -177,7 +177,8 @@ impl View for Totals {
     type Message = Counters;
 
     fn apply(&mut self, Counters { role, slot, counters }: Counters) -> Result<(), String> {
-        let (key, mut tally) = ((role, slot), Tally::default());
+        let key = (role, slot);
+        let mut tally = Tally::default();
         if self.0.len() >= MAX_SLOTS && !self.0.contains_key(&key) {
             return Err(format!("there are counters of more than {MAX_SLOTS} workers"));
         }
@@ -197,7 +198,8 @@ mod tests {
     fn a_device_keeps_two_days_with_revisions_and_nothing_of_the_days_before() {
         let mut volumes = Volumes::default();
         for (hour, bytes) in [(100, 1), (101, 2), (130, 3), (149, 4), (130, 5), (100, 6)] {
-            let (hour, device) = (Hour(hour), "a".into());
+            let hour = Hour(hour);
+            let device = "a".into();
             let volume = Volume {
                 hour,
                 device,

@@ -62,7 +62,8 @@ async fn accept(listener: TcpListener, routes: Router) {
 /// reads nothing, since no request is taken up while an answer is stuck.
 async fn serve(stream: TcpStream, routes: Router) {
     let _ = stream.set_nodelay(true);
-    let (routes, requested) = (TowerToHyperService::new(routes), Notify::new());
+    let routes = TowerToHyperService::new(routes);
+    let requested = Notify::new();
     let service = service_fn(|request| {
         requested.notify_one();
         routes.call(request)

@@ -142,8 +142,8 @@ impl Metrics {
     }
 
     pub fn score_rates(&self, outcome: &Outcome<'_>) {
-        let (stream, sums) =
-            (&*outcome.forecast.stream, outcome.errors().fold(Errors::default(), Errors::merge));
+        let stream = &*outcome.forecast.stream;
+        let sums = outcome.errors().fold(Errors::default(), Errors::merge);
         for (kind, count) in [("all", sums.cases as f64), ("in_interval", sums.coverage)] {
             self.rate_cases.with_label_values(&[stream, kind]).inc_by(count);
         }

@@ -59,7 +59,7 @@ pub fn read_with_sections(
         };
         flow.packets = flow.packets.or(Some(1));
         packet.into_iter().for_each(|packet| {
-            sampled_frame::describe(&mut flow, frame, packet, 0, context.header.decapsulation)
+            sampled_frame::describe(&mut flow, frame, packet, 0, context.header.delivery.decapsulation)
         });
         flow
     };

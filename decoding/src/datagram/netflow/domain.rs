@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flowseer_schemas::Millis;
 use flowseer_state::decoder::{Announcements, Findings, Scope};
 
-use super::element::{Element, set_of};
+use super::element::Element;
 use super::record::Record;
 use super::template::{FIRST_TEMPLATE_ID, Template};
 use crate::Sampling;
@@ -69,15 +69,7 @@ impl Domain {
 
     /// Whether it has a template for options that hold a sampling rate.
     pub fn announces_sampling(&self) -> bool {
-        use Element::*;
-        const RATES: u64 = set_of(&[
-            SamplingInterval,
-            RandomInterval,
-            PacketInterval,
-            SamplePopulation,
-            SamplingProbability,
-        ]);
-        self.templates.values().any(|template| template.definition.options && template.elements & RATES != 0)
+        self.templates.values().any(Template::announces_sampling)
     }
 
     /// Whether its templates speak of sampling.
@@ -95,7 +87,7 @@ impl Domain {
             || self
                 .templates
                 .values()
-                .any(|template| template.definition.options && template.has(Element::System))
+                .any(|template| template.announces_sampling() && template.has(Element::System))
     }
 }
 
@@ -112,7 +104,8 @@ impl Rates<'_> {
         if let rate @ Some(_) = record.sampling_rate() {
             return (rate, Sampling::Record);
         }
-        let (rates, sampler) = (self.by_scope, record.number(Element::SamplerId));
+        let rates = self.by_scope;
+        let sampler = record.number(Element::SamplerId);
         let announced = || {
             let of_interface = |element| rates.get(&Scope::Interface(record.number(element)?));
             // With one sampler, there is no need for records to name it.

@@ -4,7 +4,7 @@ use flowseer_schemas::{Millis, Second};
 
 use crate::Fault;
 use crate::datagram::wire::Cursor;
-use crate::datagram::{Datagram, DomainId, Protocol, Tunnel, build};
+use crate::datagram::{Datagram, Delivery, DomainId, Protocol, build};
 
 const IPFIX_HEADER: usize = 16;
 const SET_HEADER: usize = 4;
@@ -17,7 +17,7 @@ pub struct Header {
     pub sequence: u32,
     /// IPFIX has none.
     pub uptime: Option<u32>,
-    pub decapsulation: Option<Tunnel>,
+    pub delivery: Delivery,
 }
 
 pub struct Message<'a> {
@@ -34,14 +34,15 @@ impl<'a> Message<'a> {
         let length = usize::from(cursor.u16()?);
         let uptime = if protocol == Protocol::V9 { Some(cursor.u32()?) } else { None };
         let exported = Second(cursor.u32()?.into()).start();
-        let (sequence, number) = (cursor.u32()?, cursor.u32()?);
+        let sequence = cursor.u32()?;
+        let number = cursor.u32()?;
         if protocol == Protocol::Ipfix && length != IPFIX_HEADER + cursor.rest.len() {
             return Err(Fault::Malformed("the IPFIX header's length is not the datagram's"));
         }
         Ok(Self {
             header: Header {
                 domain: DomainId { exporter, protocol, number, process: 0 },
-                decapsulation: delivery.decapsulation,
+                delivery,
                 received,
                 exported,
                 sequence,
@@ -80,7 +81,8 @@ impl<'a> Sets<'a> {
             return Ok(None);
         }
         let mut cursor = Cursor::new(self.0, "a set");
-        let (id, length) = (cursor.u16()?, usize::from(cursor.u16()?));
+        let id = cursor.u16()?;
+        let length = usize::from(cursor.u16()?);
         let length =
             length.checked_sub(SET_HEADER).ok_or(Fault::Malformed("a set is shorter than its header"))?;
         let body = cursor.take(length)?;

@@ -41,6 +41,8 @@ pub struct Templates {
     held: Held,
     /// Copies of data that has been counted without its sampling rate.
     unscaled: Held,
+    /// Whether any domain has ever had them. If not, no data set has to look for its rates.
+    has_sampling_options: bool,
     /// The set that is being read.
     packed: Vec<u8>,
 }
@@ -52,6 +54,7 @@ impl Default for Templates {
             quota: MEMORY,
             held: Held::default(),
             unscaled: Held::default(),
+            has_sampling_options: false,
             packed: Vec::new(),
         }
     }
@@ -61,6 +64,10 @@ impl Templates {
     pub(super) fn read(&mut self, message: &Message<'_>, out: &mut Decoded) -> Result<Numbering, Fault> {
         let header = &message.header;
         let domain = header.domain;
+        let port = header.delivery.port;
+        if port != 0 && self.domains.get(&domain).is_some_and(|known| known.findings.port != port) {
+            self.domains.get_or_default(domain).findings.port = port;
+        }
         let mut records = 0;
         let mut unknown = Vec::new();
         let mut unscaled = Vec::new();
@@ -93,7 +100,14 @@ impl Templates {
             // Past the limit, they stay as they have been counted.
             self.unscaled.hold(domain, id, copy(id, set, rows), &mut Decoded::default());
         }
-        Ok(Numbering { domain, exporter: domain.exporter, sequence: header.sequence, step, has_held })
+        Ok(Numbering {
+            domain,
+            exporter: domain.exporter,
+            sequence: header.sequence,
+            step,
+            has_held,
+            uptime: header.uptime.unwrap_or(0),
+        })
     }
 
     /// Of the rows from `first` on, those that are sampled at a rate that is yet to be announced.
@@ -102,8 +116,9 @@ impl Templates {
             return Vec::new();
         }
         let sources = flows.sampling.values().get(first..).unwrap_or_default();
-        let is_awaited =
-            self.rates(domain).is_empty() && self.donors(domain).any(|(_, donor)| donor.announces_sampling());
+        let is_awaited = self.has_sampling_options
+            && self.rates(domain).is_empty()
+            && self.donors(domain).any(|(_, donor)| donor.announces_sampling());
         if !is_awaited && !sources.contains(&Sampling::UnknownSampler) {
             return Vec::new();
         }
@@ -139,15 +154,22 @@ impl Templates {
         let predecessors = self.siblings(id).rev().filter(|(_, other)| !other.findings.is_exporting);
         let all =
             DomainId { number: 0, process: 0, ..id }..=DomainId { number: u32::MAX, process: u8::MAX, ..id };
+        let port = self.domains.get(&id).map(|own| own.findings.port);
         let of_system = self.domains.range(all).filter(move |(other, domain)| {
             other.number != id.number
-                && (other.process == id.process || !domain.findings.has_flows)
+                && (Some(domain.findings.port) == port || !domain.findings.has_flows)
                 && domain.speaks_for_the_system()
         });
         self.domains.get_key_value(&id).into_iter().chain(predecessors).chain(of_system)
     }
 
     fn rates(&self, id: DomainId) -> &BTreeMap<Scope, u32> {
+        if !self.has_sampling_options {
+            return &NO_RATES;
+        }
+        if let Some(own) = self.domains.get(&id).filter(|own| !own.sampling_rates.is_empty()) {
+            return &own.sampling_rates;
+        }
         self.donors(id)
             .map(|(_, donor)| &donor.sampling_rates)
             .find(|rates| !rates.is_empty())
@@ -187,6 +209,7 @@ impl Templates {
             }
             let old_weight = known.map_or(0, Template::weight);
             let template = Template::from(definition);
+            self.has_sampling_options |= template.announces_sampling();
             match template.weight().checked_sub(old_weight) {
                 Some(growth @ 1..) => self.quota.take(domain.exporter, growth)?,
                 _ => self.quota.give_back(domain.exporter, old_weight - template.weight()),
@@ -287,6 +310,7 @@ impl Templates {
             self.held.inherit(id, &other.held);
             self.unscaled.inherit(id, &other.unscaled);
         }
+        self.has_sampling_options |= other.has_sampling_options;
         let Some(theirs) = other.forget(id) else { return };
         if self.quota.take(id.exporter, theirs.weight()).is_err() {
             return;
@@ -322,6 +346,9 @@ impl Templates {
             Journal::restore(state, &format!("{prefix}announcements/"), Domain::restore)?;
         let quota = MEMORY.with_usage(domains.iter().map(|(id, domain)| (id.exporter, domain.weight())));
         Ok(Self {
+            has_sampling_options: domains
+                .values()
+                .any(|domain| domain.announces_sampling() || !domain.sampling_rates.is_empty()),
             domains,
             quota,
             held: Held::restore(state, &format!("{prefix}held/"))?,

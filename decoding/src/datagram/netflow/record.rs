@@ -205,8 +205,18 @@ impl Record<'_> {
         } else {
             self.non_zero(RandomInterval)
                 .or(self.non_zero(SamplingInterval))
+                .map(in_network_order)
                 .or(self.non_zero(PacketInterval))?
         };
         u32::try_from(rate).ok().filter(|&rate| rate > 0)
+    }
+}
+
+/// Some exporters write these elements with their bytes reversed, so that 1,024 becomes 262,144. The routers that use
+/// them sample one in 65,536 at the least.
+fn in_network_order(rate: u64) -> u64 {
+    match u32::try_from(rate) {
+        Ok(rate @ 0x1_0001..) if rate as u16 == 0 => rate.swap_bytes().into(),
+        _ => rate,
     }
 }

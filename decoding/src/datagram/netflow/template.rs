@@ -52,7 +52,8 @@ pub fn parse_definition(
     protocol: Protocol,
     options: bool,
 ) -> Result<(u16, Definition), Fault> {
-    let (id, count) = (cursor.u16()?, usize::from(cursor.u16()?));
+    let id = cursor.u16()?;
+    let count = usize::from(cursor.u16()?);
     let (scopes, count) = match (protocol, options) {
         // Here the counts are lengths in bytes, of the scope fields and of the rest.
         (Protocol::V9, true) => (count / 4, count / 4 + usize::from(cursor.u16()?) / 4),
@@ -63,7 +64,8 @@ pub fn parse_definition(
         return Err(Fault::OverLimit { what: "fields in a template", limit: MAX_FIELDS });
     }
     let field = |index| {
-        let (number, length) = (cursor.u16()?, cursor.u16()?);
+        let number = cursor.u16()?;
+        let length = cursor.u16()?;
         Ok(if protocol == Protocol::Ipfix && number & ENTERPRISE_BIT != 0 {
             Field { registry: Registry::Enterprise(cursor.u32()?), number: number & !ENTERPRISE_BIT, length }
         } else {
@@ -100,8 +102,11 @@ pub struct Template {
 
 impl From<Definition> for Template {
     fn from(definition: Definition) -> Self {
-        let (mut elements, mut slots) = (0, [Slot::default(); Element::COUNT]);
-        let (mut offset, mut run_start, mut runs) = (0, 0, Vec::new());
+        let mut elements = 0;
+        let mut slots = [Slot::default(); Element::COUNT];
+        let mut offset = 0;
+        let mut run_start = 0;
+        let mut runs = Vec::new();
         let standard = definition
             .fields
             .iter()
@@ -140,6 +145,19 @@ impl Template {
     /// Roughly the memory that it takes. It is fixed here, since it decides what is refused.
     pub fn weight(&self) -> usize {
         512 + 16 * self.definition.fields.len()
+    }
+
+    /// Whether it is for options that hold a sampling rate.
+    pub fn announces_sampling(&self) -> bool {
+        use Element::*;
+        const RATES: u64 = set_of(&[
+            SamplingInterval,
+            RandomInterval,
+            PacketInterval,
+            SamplePopulation,
+            SamplingProbability,
+        ]);
+        self.definition.options && self.elements & RATES != 0
     }
 
     pub fn has(&self, element: Element) -> bool {
@@ -194,7 +212,8 @@ impl Template {
 
     /// Leaves out the variable-length fields, and returns the number of records.
     fn pack(&self, set: &[u8], packed: &mut Vec<u8>) -> Result<usize, Fault> {
-        let (mut cursor, mut count) = (Cursor::new(set, "a record"), 0);
+        let mut cursor = Cursor::new(set, "a record");
+        let mut count = 0;
         while cursor.rest.len() >= self.fixed_length + self.runs.len() {
             for &run in &self.runs {
                 packed.extend_from_slice(cursor.take(run)?);

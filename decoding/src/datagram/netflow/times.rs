@@ -63,7 +63,8 @@ impl Record<'_> {
         let mut start = self.absolute_time([StartMillis, StartNtp, StartSeconds, StartMicrosAgo], exported);
         let mut end = self.absolute_time([EndMillis, EndNtp, EndSeconds, EndMicrosAgo], exported);
         if start.is_none() && end.is_none() {
-            let (first, last) = (self.number(StartUptime), self.number(EndUptime));
+            let first = self.number(StartUptime);
+            let last = self.number(EndUptime);
             if let (Some(from), Some(to)) = (first.or(last), last.or(first)) {
                 let uptime =
                     header.uptime.or_else(|| self.boot().or(boot).map(|boot| (exported - boot) as u32));

@@ -15,9 +15,12 @@ pub(in crate::datagram) fn decode(
     identify: impl FnOnce(DomainId, u32) -> DomainId,
 ) -> Result<Numbering, Fault> {
     let mut header = Cursor::new(datagram.payload, "its header");
-    let (_version, count, uptime) = (header.u16()?, header.u16()?, header.u32()?);
+    let _version = header.u16()?;
+    let count = header.u16()?;
+    let uptime = header.u32()?;
     let exported = Second(header.u32()?.into()).start() + i64::from(header.u32()? / 1_000_000);
-    let (sequence, engine) = (header.u32()?, header.u16()?);
+    let sequence = header.u32()?;
+    let engine = header.u16()?;
     // The top two bits give the sampling mode, which some routers leave at zero while they sample.
     let sampling_rate = Some(u32::from(header.u16()? & 0x3fff)).filter(|&rate| rate > 0);
 
@@ -56,5 +59,12 @@ pub(in crate::datagram) fn decode(
         flows.sampling.fill(first, records.iter().map(|_| Some(Sampling::Header)));
     }
 
-    Ok(Numbering { domain, exporter: datagram.exporter, sequence, step: Some(count.into()), has_held: false })
+    Ok(Numbering {
+        domain,
+        exporter: datagram.exporter,
+        sequence,
+        step: Some(count.into()),
+        has_held: false,
+        uptime,
+    })
 }

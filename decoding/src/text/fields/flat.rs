@@ -6,7 +6,8 @@ use super::names::Field;
 use super::{Fields, Value};
 
 const OF_KEYS: [bool; 256] = {
-    let (mut table, mut byte) = ([false; 256], 0);
+    let mut table = [false; 256];
+    let mut byte = 0;
     while byte < table.len() {
         (table[byte], byte) = (matches!(byte as u8, b'a'..=b'z' | b'_' | b'0'..=b'9'), byte + 1);
     }
@@ -31,7 +32,8 @@ impl KeyOrder {
 
     fn learn<'a>(&mut self, place: usize, text: &'a str) -> Option<(Option<Field>, &'a str)> {
         let (name, after) = span(text.strip_prefix('"')?, |byte| OF_KEYS[usize::from(byte)]);
-        let (field, after) = (Field::named(name), after.strip_prefix("\":")?);
+        let field = Field::named(name);
+        let after = after.strip_prefix("\":")?;
         if place < MAX_KEYS && name.len() <= MAX_KEY_BYTES {
             self.0.truncate(place);
             self.0.push((text[..text.len() - after.len()].into(), field));
@@ -49,8 +51,8 @@ enum Token<'a> {
 
 impl<'a> Fields<'a> {
     pub fn from_flat_json(json: &'a [u8], keys: &mut KeyOrder) -> Option<Self> {
-        let (mut rest, mut fields) =
-            (str::from_utf8(json).ok()?.trim_ascii_end().strip_prefix('{')?, Self::default());
+        let mut rest = str::from_utf8(json).ok()?.trim_ascii_end().strip_prefix('{')?;
+        let mut fields = Self::default();
         let mut place = 0;
         loop {
             let (field, after) = keys.read(place, rest)?;
@@ -106,7 +108,8 @@ mod tests {
     #[test]
     fn whatever_it_reads_the_general_parser_reads_alike() {
         let good = r#"{"type":"IPFIX","bytes":120,"src_addr":" 10.0.0.1","as_path":[1,20],"x":[],"proto":"é","dp":0}"#.as_bytes();
-        let (mut variants, mut read) = (vec![good.to_vec()], 0);
+        let mut variants = vec![good.to_vec()];
+        let mut read = 0;
         for place in 0..good.len() {
             variants.push([&good[..place], &good[place + 1..]].concat());
             variants.extend((0..=255).map(|byte| [&good[..place], &[byte], &good[place + 1..]].concat()));

@@ -176,7 +176,8 @@ impl<'a> Fields<'a> {
         if [SrcAddr, DstAddr, Bytes, Packets, Exporter].into_iter().all(|field| self.value(field).is_none()) {
             return Err("it has neither an address nor a counter".to_owned().into());
         }
-        let (bytes, out_bytes) = (self.count(Bytes)?, self.count(OutBytes)?);
+        let bytes = self.count(Bytes)?;
+        let out_bytes = self.count(OutBytes)?;
         let rate = self
             .count(SamplingRate)?
             .filter(|&rate| rate > 0)

@@ -31,7 +31,8 @@ impl Fields<'_> {
         let first_of = |fields: &[Field]| -> Result<Option<Millis>, Unclear> {
             fields.iter().find_map(|&field| self.time(field, calendar, offset).transpose()).transpose()
         };
-        let (during, duration) = (first_of(&[During])?, self.duration()?);
+        let during = first_of(&[During])?;
+        let duration = self.duration()?;
         let mut start = first_of(&[Earliest, Start, StartNanos])?;
         let mut end = first_of(&[Latest, End, EndNanos])?;
         if start.is_none() && end.is_none() {

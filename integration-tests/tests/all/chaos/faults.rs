@@ -65,12 +65,14 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(binary: &str) -> Option<Self> {
-        let (proxies, controllers) = (Proxies::default(), [(); 3].map(|()| free_port()));
+        let proxies = Proxies::default();
+        let controllers = [(); 3].map(|()| free_port());
         let voters: Vec<_> =
             (1..).zip(controllers).map(|(node, port)| format!("{node}@127.0.0.1:{port}")).collect();
         let mut brokers = Vec::new();
         for (node, controller) in (1..).zip(controllers) {
-            let (outer, inner) = (free_port(), free_port());
+            let outer = free_port();
+            let inner = free_port();
             let proxy = proxies.before(outer);
             let properties = format!(
                 "node.id={node}
@@ -215,8 +217,8 @@ impl Stage {
             }
             Fault::KillDuringLateCommit => {
                 let delay = SESSION_TIMEOUT + Duration::from_millis(rng.random_range(0..4_000));
-                let (worker, enough) =
-                    (Mutex::new(Some(self.take_worker(rng))), 2 * (self.workers.len() as u64 + 1));
+                let worker = Mutex::new(Some(self.take_worker(rng)));
+                let enough = 2 * (self.workers.len() as u64 + 1);
                 self.logs += &worker.lock().unwrap().as_ref().unwrap().log();
                 self.cut_until(Cut { request: END_TXN, delivered_after: Some(delay) }, |cuts| {
                     cuts >= enough && worker.lock().unwrap().take().is_some()

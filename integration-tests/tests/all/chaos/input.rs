@@ -22,7 +22,8 @@ const PAUSE_PER_SECOND: Duration = Duration::from_millis(8);
 
 /// An exporter that samples, states running totals, sends data before its template, and reports some bytes too late.
 fn awkward(second: Second) -> Vec<u8> {
-    let (header, age) = (Header { exported: second, ..Header::default() }, (second - START) as u128);
+    let header = Header { exported: second, ..Header::default() };
+    let age = (second - START) as u128;
     let total: &[Field] = &[
         (8, 0x0a09_0001, 4),
         (12, 0xcb00_7101, 4),
@@ -59,7 +60,8 @@ pub fn feed(kafka: &Kafka, seed: u64, written: &Mutex<Second>, feeding: &AtomicB
         flush_seconds: vec![1, 2, 5, 1, 1],
         ..Scenario::default()
     };
-    let (mut decoder, mut bytes) = (Decoder::default(), 0);
+    let mut decoder = Decoder::default();
+    let mut bytes = 0;
     let vouch = |from: Second, to: Second| {
         kafka.heartbeat(
             &Heartbeat::Live { collector: "chaos".to_owned(), from: from.start(), to: to.start() },

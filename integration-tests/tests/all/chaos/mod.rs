@@ -66,15 +66,18 @@ fn progress(seen: &Mutex<Outputs>) -> (Option<Second>, Option<Hour>) {
 
 fn survive(faults: &[Fault], seed: u64, binary: &str) {
     let Some(mut stage) = Stage::new(binary) else { return };
-    let (kafka, mut rng) =
-        (&Kafka::at(&stage.brokers(), &mut stage.sandbox), ChaCha8Rng::seed_from_u64(seed));
+    let kafka = &Kafka::at(&stage.brokers(), &mut stage.sandbox);
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
     stage.start_workers();
-    let (seen, written) = (&Mutex::new(Outputs::default()), &Mutex::new(input::START));
-    let (feeding, reading) = (&AtomicBool::new(true), &AtomicBool::new(true));
+    let seen = &Mutex::new(Outputs::default());
+    let written = &Mutex::new(input::START);
+    let feeding = &AtomicBool::new(true);
+    let reading = &AtomicBool::new(true);
 
     let (last, bytes_in) = std::thread::scope(|scope| {
-        let (feed_switch, _read_switch, reader) =
-            (Switch(feeding), Switch(reading), kafka.reader(&OUTPUTS, Offset::Beginning));
+        let feed_switch = Switch(feeding);
+        let _read_switch = Switch(reading);
+        let reader = kafka.reader(&OUTPUTS, Offset::Beginning);
         let feeder = scope.spawn(move || input::feed(kafka, seed, written, feeding));
         scope.spawn(move || follow(kafka, reader, seen, reading));
         for (number, &fault) in (1..).zip(faults) {
@@ -90,7 +93,8 @@ fn survive(faults: &[Fault], seed: u64, binary: &str) {
             println!("fault {number}: {fault:?}; past {mark} after {:.1?}", started.elapsed());
         }
         drop(feed_switch);
-        let (bytes_in, last) = (feeder.join().unwrap(), *written.lock().unwrap());
+        let bytes_in = feeder.join().unwrap();
+        let last = *written.lock().unwrap();
         wait_until("all is published", || {
             stage.assert_workers_run();
             progress(seen) == (Some(last - 1), Some(last.hour() - 1))
@@ -158,7 +162,8 @@ fn one_fault_of_each_kind_changes_nothing() {
 #[test]
 #[ignore = "./just chaos"]
 fn many_faults_change_nothing() {
-    let (count, seed) = (setting("CHAOS_FAULTS", 100) as usize, setting("CHAOS_SEED", 1));
+    let count = setting("CHAOS_FAULTS", 100) as usize;
+    let seed = setting("CHAOS_SEED", 1);
     let mut faults: Vec<_> = Fault::ALL.into_iter().cycle().take(count).collect();
     faults.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
     survive(&faults, seed, "flowseer");

@@ -17,7 +17,8 @@ impl Broker {
     }
 
     pub fn single_with(more_properties: &str) -> Option<Self> {
-        let (port, controller) = (free_port(), free_port());
+        let port = free_port();
+        let controller = free_port();
         let properties = format!(
             "node.id=1\nlisteners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}\n\
              controller.quorum.voters=1@127.0.0.1:{controller}\n{more_properties}"

@@ -116,7 +116,8 @@ impl Kafka {
 
     /// Closes every window that input up to now can have opened, and waits until the hours are published.
     pub fn close_all(&self, run: &mut Process) {
-        let (last_hour, later) = (super::now().hour(), super::now() + 2 * Hour::MILLIS);
+        let last_hour = super::now().hour();
+        let later = super::now() + 2 * Hour::MILLIS;
         let heartbeat = serde_json::to_vec(&Heartbeat::Recorded { at: later }).unwrap();
         for partition in 0..self.partitions(Topic::Flows) {
             let headers = OwnedHeaders::new().insert(Header { key: "heartbeat", value: Some("1") });
@@ -219,8 +220,8 @@ impl Kafka {
     }
 
     pub fn scan_named(&self, topic: &str, start: Offset, mut visit: impl FnMut(OwnedMessage)) {
-        let (mut unfinished, consumer) =
-            (self.partitions_of(topic), self.reader_of(&[topic.to_owned()], start));
+        let mut unfinished = self.partitions_of(topic);
+        let consumer = self.reader_of(&[topic.to_owned()], start);
         let mut finished = std::collections::HashSet::new();
         while unfinished > 0 {
             match consumer.poll(TIMEOUT).unwrap() {

@@ -51,8 +51,8 @@ pub fn outside_data() -> Option<PathBuf> {
 
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     // The optimised build is the one that runs the long tests.
-    let (started, patience) =
-        (Instant::now(), Duration::from_secs(if cfg!(debug_assertions) { 120 } else { 600 }));
+    let started = Instant::now();
+    let patience = Duration::from_secs(if cfg!(debug_assertions) { 120 } else { 600 });
     while !done() {
         assert!(started.elapsed() < patience, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
@@ -211,7 +211,8 @@ impl Process {
 
     /// The status and the body of a page that the process serves with its metrics.
     pub fn get(&self, path: &str) -> (u16, String) {
-        let (mut stream, mut answer) = (self.connect(), String::new());
+        let mut stream = self.connect();
+        let mut answer = String::new();
         write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n")
             .and_then(|()| stream.read_to_string(&mut answer))
             .unwrap();

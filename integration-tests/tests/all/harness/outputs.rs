@@ -66,8 +66,9 @@ fn each_row(folder: &Path, table: Table, mut visit: impl FnMut(Row<'_>)) {
 pub fn anomalies(folder: &Path) -> Vec<Anomaly> {
     let mut events = Vec::new();
     each_row(folder, Table::Anomalies, |row| {
-        let (start, end, stream) =
-            (row.time("start").second(), Some(row.time("end").second()), row.text("stream"));
+        let start = row.time("start").second();
+        let end = Some(row.time("end").second());
+        let stream = row.text("stream");
         let kind = serde_json::from_value((*row.text("kind")).into()).unwrap();
         events.push(Anomaly {
             start,
@@ -115,9 +116,12 @@ impl Outputs {
         let threshold = |hour| all.thresholds.iter().find(|threshold| threshold.hour == hour).unwrap().bytes;
         let mut last = std::collections::HashMap::new();
         each_row(folder, Table::Volumes, |row| {
-            let (hour, device, bytes_at_close) =
-                (row.time("hour").hour(), row.text("device"), row.count("bytes_at_close"));
-            let (bytes, elephant, partial) = (row.count("bytes"), row.flag("elephant"), row.flag("partial"));
+            let hour = row.time("hour").hour();
+            let device = row.text("device");
+            let bytes_at_close = row.count("bytes_at_close");
+            let bytes = row.count("bytes");
+            let elephant = row.flag("elephant");
+            let partial = row.flag("partial");
             assert_eq!(elephant, bytes > threshold(hour));
             let volume = Volume {
                 hour,
@@ -140,7 +144,8 @@ impl Outputs {
             last.insert((hour, device), (volume, bytes_at_close));
         });
         each_row(folder, Table::Revisions, |row| {
-            let (hour, bytes) = (row.time("hour").hour(), row.count("bytes"));
+            let hour = row.time("hour").hour();
+            let bytes = row.count("bytes");
             let (volume, newest) = last.get_mut(&(hour, row.text("device"))).unwrap();
             all.volumes.push(Volume {
                 bytes,
@@ -156,7 +161,8 @@ impl Outputs {
         );
 
         each_row(folder, Table::DeviceForecasts, |row| {
-            let (origin, step) = (row.time("origin").hour(), row.step());
+            let origin = row.time("origin").hour();
+            let step = row.step();
             if step == 1 {
                 all.device_forecasts.push(DeviceForecast {
                     origin,
@@ -167,7 +173,8 @@ impl Outputs {
                 });
             }
             let forecast = all.device_forecasts.last_mut().unwrap();
-            let (p_active, p_elephant) = (row.share("p_active"), row.share("p_elephant"));
+            let p_active = row.share("p_active");
+            let p_elephant = row.share("p_elephant");
             forecast.steps.push(DeviceStep {
                 step,
                 p_active,
@@ -187,7 +194,8 @@ impl Outputs {
             });
         });
         each_row(folder, Table::RateForecasts, |row| {
-            let (origin, step) = (row.time("origin").second(), row.step());
+            let origin = row.time("origin").second();
+            let step = row.step();
             if step == 1 {
                 all.rate_forecasts.push(RateForecast {
                     origin,
@@ -309,7 +317,8 @@ impl Outputs {
     /// Nothing missing, nothing twice, counts equal, and model outputs within 1e-5.
     #[track_caller]
     pub fn assert_equals(self, other: Self) {
-        let (left, right) = (self.sorted(), other.sorted());
+        let left = self.sorted();
+        let right = other.sorted();
         assert_same("volumes", &left.volumes, &right.volumes, |a, b| {
             let are_known = a.bytes_sent.is_some() && b.bytes_sent.is_some();
             directed_if(are_known, a) == directed_if(are_known, b)

@@ -27,7 +27,8 @@ pub struct Proxies {
 impl Proxies {
     /// Returns the port that leads to `broker_port`.
     pub fn before(&self, broker_port: u16) -> u16 {
-        let (listener, proxies) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxies = self.clone();
         let port = listener.local_addr().unwrap().port();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {

@@ -21,7 +21,8 @@ pub fn exports() -> Vec<Export> {
 }
 
 pub fn decode(exports: &[Export]) -> Vec<Flow> {
-    let (mut decoder, mut decoded) = (Decoder::default(), Decoded::default());
+    let mut decoder = Decoder::default();
+    let mut decoded = Decoded::default();
     for Export { exporter, received, payload } in exports {
         decoder
             .decode(
@@ -97,8 +98,8 @@ pub fn pmacct(flow: &Flow) -> Value {
 }
 
 pub fn nfdump_json(flow: &Flow) -> Value {
-    let (time, family) =
-        (|time| local(time).replace(' ', "T"), if flow.src_addr.unwrap().is_v4() { 4 } else { 6 });
+    let time = |time| local(time).replace(' ', "T");
+    let family = if flow.src_addr.unwrap().is_v4() { 4 } else { 6 };
     json!({
         "type": "FLOW", "sampled": 0, "first": time(flow.start), "last": time(flow.end), "received": time(Some(flow.received)),
         "in_packets": flow.packets, "in_bytes": flow.bytes, "out_bytes": flow.bytes, "proto": flow.protocol,
@@ -109,8 +110,9 @@ pub fn nfdump_json(flow: &Flow) -> Value {
 
 /// A third of the bytes go the other way.
 pub fn zeek_json(flow: &Flow) -> Value {
-    let (start, bytes, number) =
-        (flow.start.unwrap(), flow.bytes.unwrap(), |millis| seconds(millis).parse::<f64>().unwrap());
+    let start = flow.start.unwrap();
+    let bytes = flow.bytes.unwrap();
+    let number = |millis| seconds(millis).parse::<f64>().unwrap();
     json!({
         "ts": number(start.0), "uid": "C\"x", "id.orig_h": flow.src_addr, "id.orig_p": flow.src_port, "id.resp_h": flow.dst_addr,
         "id.resp_p": flow.dst_port, "proto": protocol(flow), "duration": number(flow.end.unwrap() - start),

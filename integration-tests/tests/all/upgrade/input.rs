@@ -26,7 +26,8 @@ pub enum Source {
 
 fn exports(minute: i64) -> Vec<Export> {
     let now = NOON + 60 * minute;
-    let (header, age) = (Header { exported: now, ..Header::default() }, minute as u128);
+    let header = Header { exported: now, ..Header::default() };
+    let age = minute as u128;
     let mut sent = Vec::new();
 
     // It samples, states running totals, and announces its template and its rate only once.

@@ -147,8 +147,8 @@ impl Detector {
         let counts = &counts[counts.len().saturating_sub(MEMORY_SECONDS)..];
         let before = (self.forecasts.len() > SUSTAINED).then(|| self.forecasts.pop_front()).flatten();
         let (Some(before), Some(latest)) = (before, counts.last_chunk::<SUSTAINED>()) else { return };
-        let (found, count) =
-            (self.excursion(origin, &before, latest, threshold), latest[SUSTAINED - 1] as f64);
+        let found = self.excursion(origin, &before, latest, threshold);
+        let count = latest[SUSTAINED - 1] as f64;
         self.learn(origin, (count - before[SUSTAINED - 1].flows.max(0.0)).abs());
 
         let is_new =
@@ -250,7 +250,8 @@ mod tests {
     /// Against a model that says 100, within 10 or so, plus `learnt`. Each event's start, end and what was seen.
     fn events_with(extra: impl Fn(i64) -> f64, learnt: impl Fn(i64) -> f64) -> Vec<(i64, Option<i64>, f64)> {
         let counts = Vec::from_iter((0..2_000).map(|second| (100.0 + extra(second)) as u64));
-        let (mut detector, mut told) = (Detector::default(), Vec::new());
+        let mut detector = Detector::default();
+        let mut told = Vec::new();
         for origin in 1..counts.len() as i64 {
             let flows = 100.0 + learnt(origin);
             let forecast = [RateStep { step: 1, flows, low: flows - 20.0, high: flows + 20.0 }; SUSTAINED];
@@ -283,7 +284,8 @@ mod tests {
 
     #[test]
     fn a_long_surge_is_one_event_whether_or_not_the_model_follows_and_one_on_top_is_another() {
-        let (plateau, one) = (during(500..600, 100.0), [(500, None, 200.0), (500, Some(600), 200.0)]);
+        let plateau = during(500..600, 100.0);
+        let one = [(500, None, 200.0), (500, Some(600), 200.0)];
         assert_eq!(events(&plateau), one);
         assert_eq!(events_with(&plateau, during(505..615, 100.0)), one);
         let on_top =

@@ -86,7 +86,8 @@ mod tests {
             let mut calibration = Calibration::new(&RateSettings::default());
             let raw =
                 RateStep { step: 1, flows: 1_000.0, low: 1_000.0 - half_width, high: 1_000.0 + half_width };
-            let (mut latest, mut covered) = (1_000, 0);
+            let mut latest = 1_000;
+            let mut covered = 0;
             for second in 0..11_000 {
                 let step = calibration.adjust(Second(second), latest, vec![raw; 5])[0];
                 latest = rng.random_range(800..1_200);

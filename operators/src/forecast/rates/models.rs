@@ -60,7 +60,8 @@ impl RateModels {
     ) -> Result<(Arc<str>, Vec<Vec<RateStep>>)> {
         let longest = self.context();
         let model = self.pick(stream, first);
-        let (context, stride) = (model.card.context, model.card.steps);
+        let context = model.card.context;
+        let stride = model.card.steps;
         let mut windows: Vec<f64> =
             counts[longest - context..].windows(context).flatten().map(|&count| count as f64).collect();
         let mut forecasts = vec![Vec::with_capacity(steps); windows.len() / context];

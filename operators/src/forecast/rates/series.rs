@@ -86,7 +86,8 @@ impl Series {
         output: &mut RateOutput,
     ) -> Result<()> {
         let Self { stream, start, flows, detector, .. } = self;
-        let (context, known) = (models.context(), flows.len());
+        let context = models.context();
+        let known = flows.len();
         flows.extend(new);
         // Each origin is named by how many seconds of the series lie before it.
         let mut origins = Vec::from_iter((known + 1).max(context)..=flows.len());
@@ -97,12 +98,13 @@ impl Series {
             let (model, forecasts) =
                 models.forecast(stream, time(of_hour[0]), counts, self.steps.max(SUSTAINED))?;
             for (&seconds_before, mut raw) in of_hour.iter().zip(forecasts) {
-                let (origin, latest) = (time(seconds_before), flows[seconds_before - 1]);
+                let origin = time(seconds_before);
+                let latest = flows[seconds_before - 1];
                 let known = &flows[..seconds_before];
                 detector.observe(stream, origin, known, &raw, self.threshold, &mut output.anomalies);
                 raw.truncate(self.steps);
-                let (steps, valid_until) =
-                    (self.calibration.adjust(origin, latest, raw), origin + self.steps as i64);
+                let steps = self.calibration.adjust(origin, latest, raw);
+                let valid_until = origin + self.steps as i64;
                 output.forecasts.push(RateForecast {
                     origin,
                     stream: stream.clone(),
