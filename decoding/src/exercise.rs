@@ -4,7 +4,7 @@
 use flowseer_schemas::Millis;
 use flowseer_state::{Changes, State};
 
-use crate::capture::{Capture, Content};
+use crate::capture::{Capture, Content, IpfixFile};
 use crate::datagram::{Datagram, Decoded, Decoder, sending_order};
 use crate::message::{DetectedFormat, akvorado, goflow2, json_flows};
 use crate::text::cells::{Calendar, DateOrder, Tz};
@@ -79,10 +79,10 @@ fn message(input: &[u8]) {
 }
 
 fn capture(input: &[u8]) {
+    let size = |(_, content)| if let Content::Udp { payload, .. } = content { 1 + payload.len() } else { 1 };
+    assert!(IpfixFile::new(input, 0).map(size).sum::<usize>() <= 2 * input.len());
     let Ok(capture) = Capture::new(input) else { return };
-    let bytes = capture
-        .map(|(_, content)| if let Content::Udp { payload, .. } = content { 1 + payload.len() } else { 1 });
-    assert!(bytes.sum::<usize>() <= input.len());
+    assert!(capture.map(size).sum::<usize>() <= input.len());
 }
 
 fn text(input: &[u8]) {

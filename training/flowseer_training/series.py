@@ -75,8 +75,9 @@ class HourlySeries:
         definitions = json.loads((folder / "scores.json").read_text())["definitions"]
         volumes, elephant = matrix(rows, "bytes"), matrix(rows, "elephant") > 0
         observed = by_hour("observed")
-        # The folder does not say whose devices a dead collector hid, so such an hour counts as partial for all.
-        gaps = pd.read_parquet(folder / "gaps.parquet") if (folder / "gaps.parquet").exists() else pd.DataFrame()
+        # The folder does not say whose devices a dead collector hid, so its hours are partial for all.
+        gaps_file = folder / "gaps.parquet"
+        gaps = pd.read_parquet(gaps_file) if gaps_file.exists() else pd.DataFrame()
         if "exporters" in gaps:
             outages = gaps[gaps["exporters"].notna()]
             for hour, length in zip(index(outages["start"]), outages["end"] - outages["start"], strict=True):

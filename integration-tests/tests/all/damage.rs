@@ -54,7 +54,7 @@ static SAMPLES: LazyLock<[Vec<Vec<u8>>; 5]> = LazyLock::new(|| {
         netflow,
         vec![sflow],
         messages,
-        vec![std::fs::read(sandbox.path("a.pcap")).unwrap()],
+        vec![std::fs::read(sandbox.path("a.pcap")).unwrap(), datagrams[2].concat()],
         [&json[..], &rows].concat(),
     ]
 });

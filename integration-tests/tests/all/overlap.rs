@@ -186,3 +186,23 @@ fn routers_with_unreported_nat_between_them_are_suspected() {
     assert!(is_suspected(run(|flow| vec![at(1, flow), translated(flow)])));
     assert!(!is_suspected(run(|flow| vec![at(1 + path(flow, 0) % 2, flow)])));
 }
+
+#[test]
+fn routers_that_sample_the_same_traffic_are_averaged() {
+    let sampled = |router: u32, flow: &Flow, bytes: u64| Flow {
+        bytes: Some(bytes),
+        packets: Some(50),
+        reverse_bytes: None,
+        post_bytes: None,
+        sampling_rate: Some(1_000),
+        ..at(router, flow)
+    };
+    // Each router is a little off, and which of them is too high changes from device to device.
+    let estimate = |router: u32, flow: &Flow| {
+        sampled(router, flow, [49_900, 50_100][(router ^ hash(device(flow))) as usize % 2])
+    };
+    let total = |pipeline: Pipeline| pipeline.outputs.totals().values().sum::<u64>() as f64;
+    let exact = total(run(|flow| vec![sampled(1, flow, 50_000)]));
+    let both = total(run(|flow| vec![estimate(1, flow), estimate(2, flow)]));
+    assert!(exact > 1e9 && (both / exact - 1.0).abs() < 0.0005, "{both} against {exact}");
+}

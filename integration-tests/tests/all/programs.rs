@@ -31,7 +31,7 @@ fn write_packets(sandbox: &Sandbox) {
         let peer = (index % 3) as u8 + 1;
         let outwards = index % 7 < 3;
         let ethernet = PacketBuilder::ethernet2([2; 6], [4; 6]);
-        let ip = if host % 8 == 0 {
+        let ip = if host.is_multiple_of(8) {
             let host = (0xfd00_u128 << 112 | u128::from(host)).to_be_bytes();
             let peer = (0x2001_0db8_u128 << 96 | u128::from(peer)).to_be_bytes();
             if outwards { ethernet.ipv6(host, peer, 64) } else { ethernet.ipv6(peer, host, 64) }

@@ -18,9 +18,15 @@ pub const LARGEST: usize = 16;
 pub struct View {
     pub point: Point,
     pub bytes: u64,
+    /// The variance of `bytes`, from packet sampling.
+    pub variance: f64,
     /// Less two deviations of the sampling error, so that of two equal points the more exact one comes first.
     pub least_bytes: u64,
     pub lowest_hash: u32,
+}
+
+pub fn total_bytes(views: &[View]) -> u64 {
+    views.iter().fold(0, |sum, view| view.bytes.saturating_add(sum))
 }
 
 pub fn pair(hour: Hour, channel: Channel, one: Point, other: Point) -> (Hour, Channel, Point, Point) {
@@ -36,8 +42,8 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     pub fn new(rules: &'a mut Rules, pairs: &MatchTable) -> Self {
         let mut sharing = HashMap::<_, Vec<_>>::default();
-        for (&(hour, channel, one, other), _) in
-            pairs.iter().filter(|(_, found)| Shared::of(found) != Shared::Nothing)
+        for &(hour, channel, one, other) in
+            pairs.keys().filter(|&&key| Shared::of(pairs, key) != Shared::Nothing)
         {
             sharing.entry((hour, channel, one)).or_default().push(other);
             sharing.entry((hour, channel, other)).or_default().push(one);
@@ -78,14 +84,14 @@ impl<'a> Layout<'a> {
         neighbours
     }
 
-    /// The bytes of a device's base, which is the largest set of points of which no two share traffic. With them
+    /// A device's base, which is the largest set of points of which no two share traffic. With it
     /// comes each further point, and those that count before it and that it shares traffic with.
     pub(super) fn further_points(
         &mut self,
         hour: Hour,
         channel: Channel,
         views: &[View],
-    ) -> (u64, Vec<(View, Vec<View>)>) {
+    ) -> (Vec<View>, Vec<(View, Vec<View>)>) {
         let neighbours = self.neighbours(hour, channel, views);
         let starting_from = |first: usize| {
             let mut is_in = vec![false; views.len()];
@@ -94,16 +100,13 @@ impl<'a> Layout<'a> {
             }
             is_in
         };
-        let sum = |is_in: &[bool], bytes: fn(&View) -> u64| {
-            views
-                .iter()
-                .zip(is_in)
-                .filter(|(_, is_in)| **is_in)
-                .fold(0, |sum, (view, _)| bytes(view).saturating_add(sum))
+        let members = |is_in: &[bool]| {
+            Vec::from_iter(views.iter().zip(is_in).filter(|(_, is_in)| **is_in).map(|(view, _)| *view))
         };
+        let least_bytes =
+            |is_in: &[bool]| members(is_in).iter().fold(0, |sum, view| view.least_bytes.saturating_add(sum));
         let candidates = (0..views.len().min(LARGEST)).map(starting_from);
-        let base =
-            candidates.min_by_key(|base| Reverse(sum(base, |view| view.least_bytes))).unwrap_or_default();
+        let base = candidates.min_by_key(|base| Reverse(least_bytes(base))).unwrap_or_default();
         let mut further = Vec::new();
         for place in (0..views.len()).filter(|&place| !base[place]) {
             let of_base = neighbours[place].iter().filter(|&&other| base[other]);
@@ -113,6 +116,6 @@ impl<'a> Layout<'a> {
                 of_base.chain(earlier).take(LARGEST).map(|&other| views[other]).collect(),
             ));
         }
-        (sum(&base, |view| view.bytes), further)
+        (members(&base), further)
     }
 }

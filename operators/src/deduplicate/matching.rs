@@ -1,6 +1,6 @@
 //! Looks for one point's sampled flows at other points, and says what the outcome means.
 
-use flowseer_schemas::{Device, Millis};
+use flowseer_schemas::{Device, Hour, Millis};
 use flowseer_state::devices::{Channel, MatchTable, Matches, Samples};
 use flowseer_state::sums::{Point, SampledFlow};
 use foldhash::HashMap;
@@ -19,6 +19,8 @@ const MIN_TIMED_PACKETS: u64 = 10;
 const CERTAIN_PACKETS: f64 = 8.0;
 /// With fewer flows expected than this, and others untested, the devices' lowest hashes decide.
 const MIN_EXPECTED: f64 = 10.0;
+/// With fewer flows expected than this, finding none may be chance.
+const MIN_EXPECTED_FOR_NONE: f64 = 5.0;
 
 /// The sampled records of one flow at one point.
 #[derive(Default)]
@@ -127,11 +129,13 @@ struct PointSample {
     sampling_rate: u32,
 }
 
+/// In order of hash.
+type FlowsByHash<'a> = Vec<(u64, Flow<'a>)>;
+
 /// The samples of one hour, by device.
 pub struct Index<'a> {
     points: HashMap<Point, PointSample>,
-    /// Each list is in order of hash.
-    flows: HashMap<(&'a Device, Channel, Point), Vec<(u64, Flow<'a>)>>,
+    flows: HashMap<(&'a Device, Channel, Point), FlowsByHash<'a>>,
 }
 
 impl<'a> Index<'a> {
@@ -212,19 +216,20 @@ pub fn record(matches: &mut Matches, flow: &Flow<'_>, trial: Option<Trial>) {
     }
 }
 
+fn add(sum: &mut Matches, more: &Matches) {
+    sum.found += more.found;
+    sum.expected += more.expected;
+    sum.variance += more.variance;
+    sum.certain_bytes += more.certain_bytes;
+    sum.certain_bytes_found += more.certain_bytes_found;
+    sum.untested += more.untested;
+    sum.hashes_tried += more.hashes_tried;
+    sum.hashes_found += more.hashes_found;
+}
+
 /// Adds one shard's findings to those of others.
 pub fn pool(all: &mut MatchTable, shard: &MatchTable) {
-    for (key, more) in shard {
-        let sum = all.entry(*key).or_default();
-        sum.found += more.found;
-        sum.expected += more.expected;
-        sum.variance += more.variance;
-        sum.certain_bytes += more.certain_bytes;
-        sum.certain_bytes_found += more.certain_bytes_found;
-        sum.untested += more.untested;
-        sum.hashes_tried += more.hashes_tried;
-        sum.hashes_found += more.hashes_found;
-    }
+    shard.iter().for_each(|(key, more)| add(all.entry(*key).or_default(), more));
 }
 
 /// How much of a point's traffic others have too.
@@ -236,7 +241,26 @@ pub enum Shared {
 }
 
 impl Shared {
-    pub fn of(matches: &Matches) -> Self {
+    /// Where sampling explains why no flow was found, all that is known of the two points decides. The small packets
+    /// of uploads are often sampled too seldom to tell on their own.
+    pub fn of(table: &MatchTable, key: (Hour, Channel, Point, Point)) -> Self {
+        let Some(matches) = table.get(&key) else { return Self::Nothing };
+        let shared = Self::judge(matches);
+        if shared != Self::Nothing || matches.certain_bytes > 0.0 || matches.expected >= MIN_EXPECTED_FOR_NONE
+        {
+            return shared;
+        }
+        let (hour, _, one, other) = key;
+        let mut all = Matches::default();
+        for channel in [Channel::Sent, Channel::Received, Channel::Both] {
+            let keys = [(hour, channel, one, other), (hour, channel, other, one)];
+            keys.iter().filter_map(|key| table.get(key)).for_each(|more| add(&mut all, more));
+        }
+        // Points that do not sample have no such excuse: their flows and hashes decide, however few.
+        if all.variance > 0.0 { Self::judge(&all) } else { shared }
+    }
+
+    fn judge(matches: &Matches) -> Self {
         let Matches { found, expected, variance, certain_bytes, certain_bytes_found, .. } = *matches;
         let has_no_sample = expected == 0.0 && variance == 0.0;
         if expected < MIN_EXPECTED && (matches.untested > 0 || has_no_sample) && matches.hashes_tried > 0 {

@@ -9,6 +9,7 @@
 //! 2. How much of each further point's traffic has been counted already? Where the answer is all or none the result
 //!    is exact. In between, the sampled flows are matched outright and the rest is estimated.
 
+mod average;
 mod findings;
 mod layout;
 mod ledger;

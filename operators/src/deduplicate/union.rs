@@ -6,7 +6,8 @@ use flowseer_schemas::{Device, Hour};
 use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotals, Reports, Samples};
 use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, RECEIVED, SENT, Side};
 
-use super::layout::{LARGEST, Layout, View, pair};
+use super::average::average;
+use super::layout::{LARGEST, Layout, View, pair, total_bytes};
 use super::matching::{Index, Shared, record};
 
 /// For the size of a sampling error, which only orders points.
@@ -56,15 +57,17 @@ impl Overlap {
                         view.bytes = view.bytes.saturating_add(bytes);
                         view.lowest_hash = view.lowest_hash.min(lowest_hash);
                     }
-                    None if bytes > 0 => views.push(View { point, bytes, least_bytes: 0, lowest_hash }),
+                    None if bytes > 0 => {
+                        views.push(View { point, bytes, variance: 0.0, least_bytes: 0, lowest_hash })
+                    }
                     None => {}
                 }
             }
             for view in &mut views {
-                let variance =
+                view.variance =
                     view.bytes as f64 * f64::from(index.sampling_rate(view.point) - 1) * TYPICAL_PACKET_BYTES;
                 view.least_bytes =
-                    view.bytes.saturating_sub((2.0 * variance.sqrt()) as u64).max(view.bytes / 4).max(1);
+                    view.bytes.saturating_sub((2.0 * view.variance.sqrt()) as u64).max(view.bytes / 4).max(1);
             }
             views.sort_by_key(|view| (Reverse(view.least_bytes), view.point));
             ((&rows[0].0, channel), views)
@@ -114,7 +117,11 @@ impl Overlap {
     ) -> Vec<(&Device, Bytes)> {
         let index = Index::new(&self.samples);
         let mut union = |(key, views): &Traffic<'_>| {
-            let (mut bytes, further) = layout.further_points(self.hour(), key.1, views);
+            let (base, further) = layout.further_points(self.hour(), key.1, views);
+            let shared =
+                |one: &View, other: &View| Shared::of(overlaps, (self.hour(), key.1, one.point, other.point));
+            let mut bytes = 0;
+            let mut copies = Vec::new();
             if let ([larger, smaller], []) = (&views[..], &further[..])
                 && smaller.bytes >= MIN_TELLING_BYTES
                 && layout.declared(larger.point, smaller.point).is_none()
@@ -125,24 +132,26 @@ impl Overlap {
                 total.devices += 1;
                 total.alike_devices += u64::from(larger.bytes.abs_diff(smaller.bytes) <= larger.bytes / 100);
             }
-            for (view, counted) in further {
-                let found = overlaps.get(&(self.hour(), key.1, view.point, counted[0].point));
+            for (view, counted) in &further {
                 let is_declared =
                     counted.iter().any(|other| layout.declared(view.point, other.point) == Some(true));
-                let own =
-                    match if is_declared { Shared::All } else { found.map_or(Shared::Nothing, Shared::of) } {
-                        Shared::All => 0,
-                        Shared::Nothing => view.bytes,
-                        Shared::Share(share) => estimate_own_bytes(&index, *key, &view, &counted, share),
-                    };
-                bytes = bytes.saturating_add(own);
+                let own = match shared(view, &counted[0]) {
+                    _ if is_declared => 0,
+                    Shared::All => {
+                        copies.push((*view, &counted[..]));
+                        0
+                    }
+                    Shared::Nothing => view.bytes,
+                    Shared::Share(share) => estimate_own_bytes(&index, *key, view, counted, share),
+                };
+                bytes = own.saturating_add(bytes);
                 let total = totals
                     .entry((view.point.max(counted[0].point), view.point.min(counted[0].point)))
                     .or_default();
                 total.bytes = total.bytes.saturating_add(view.bytes);
                 total.duplicate_bytes = total.duplicate_bytes.saturating_add(view.bytes - own);
             }
-            bytes
+            bytes.saturating_add(average(&base, &copies, |one, other| shared(one, other) == Shared::All))
         };
         let mut unions = Vec::new();
         for rows in self.devices().filter(|rows| rows.len() > 1) {
@@ -193,7 +202,6 @@ fn estimate_own_bytes<'a>(
         }
     }
     // No more can have been counted than the others have.
-    let least =
-        view.bytes.saturating_sub(counted.iter().fold(0, |sum, other| other.bytes.saturating_add(sum)));
+    let least = view.bytes.saturating_sub(total_bytes(counted));
     ((own + rest.max(0.0) * (1.0 - share)).round() as u64).clamp(least, view.bytes)
 }

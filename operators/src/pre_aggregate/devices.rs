@@ -34,6 +34,9 @@ const MAX_BYTES: u64 = 1 << 62;
 /// A received record of no more bytes, before scaling, may be a scanner's probe.
 const MAX_PROBE_BYTES: u64 = 500;
 
+/// For each side: the hour of its last flow, and that hour's source.
+type LatestSources = [(Range<Millis>, usize); 2];
+
 struct Source {
     /// For each shard.
     sums: [PointSums; SHARDS],
@@ -71,8 +74,8 @@ pub struct DeviceSummer {
     // Of the running query.
     sources: Vec<Source>,
     source_numbers: HashMap<(Hour, Hour, Point), usize>,
-    /// For each process and open hour: the hour of its last flow on each side, and that hour's source.
-    latest: HashMap<(Address, u64, Hour), [(Range<Millis>, usize); 2]>,
+    /// By process and open hour.
+    latest: HashMap<(Address, u64, Hour), LatestSources>,
     numbered: Vec<Device>,
     /// By site and address: the device's number and its shard.
     numbers: HashMap<(u32, Address), (u32, usize)>,

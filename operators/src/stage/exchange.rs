@@ -72,12 +72,12 @@ impl Exchange {
     }
 
     /// All shards' contributions to a round, in order of shard, once they are there.
-    pub fn all<'a, T: ?Sized>(
-        &'a self,
+    pub fn all<T: ?Sized>(
+        &self,
         round: RoundName,
         close: Hour,
         part: fn(&Round) -> Option<&T>,
-    ) -> Option<Vec<&'a T>> {
+    ) -> Option<Vec<&T>> {
         (0..SHARDS as u32).map(|shard| self.get(round, close, shard).and_then(part)).collect()
     }
 

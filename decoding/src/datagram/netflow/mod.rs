@@ -140,7 +140,8 @@ impl Templates {
         let own = self.domains.get(&id)?;
         own.templates.get(&template).or_else(|| {
             let may_lend = |other: &Domain| {
-                !other.findings.is_exporting && !(own.findings.has_rebooted && other.findings.has_flows)
+                let is_outdated = own.findings.has_rebooted && other.findings.has_flows;
+                !other.findings.is_exporting && !is_outdated
             };
             self.siblings(id)
                 .rev()

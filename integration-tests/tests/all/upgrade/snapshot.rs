@@ -15,12 +15,14 @@ const QUEUES: [(&str, &str); 3] =
     [("relayed", "aggregate"), ("device-sums", "devices"), ("rate-counts", "rates")];
 const STATES: [&str; 4] = ["relay-state", "aggregate-state", "devices-state", "rates-state"];
 
+type KeyAndValue = (Option<String>, Vec<u8>);
+
 #[derive(Serialize, Deserialize)]
 struct Topic {
     name: String,
     is_state: bool,
     /// For each partition: the offset up to which it has been read, and the keys and values from there on.
-    partitions: Vec<(i64, Vec<(Option<String>, Vec<u8>)>)>,
+    partitions: Vec<(i64, Vec<KeyAndValue>)>,
 }
 
 #[derive(Serialize, Deserialize)]
