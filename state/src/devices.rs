@@ -169,6 +169,8 @@ pub struct Matches {
     /// The bytes of flows that cannot have been missed by chance, and those of them that were found.
     pub certain_bytes: f64,
     pub certain_bytes_found: f64,
+    /// Sampled flows that the others have too, but at another time, as after a fail-over.
+    pub moved: u64,
     /// Sampled flows of which the other samples say nothing.
     pub untested: u64,
     /// Devices whose lowest hash could be compared, and those for which it was the same.

@@ -91,10 +91,10 @@ fn collect_rides_out_steps_of_the_system_clock_either_way() {
     wait_until("seconds are published", || kafka.last_second().is_some());
 
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    for offset in ["+1800", "+0", "-1800", "+0", "+7200"] {
+    for (offset, first) in ["+1800", "+0", "-1800", "+0", "+7200"].into_iter().zip((1..).step_by(20)) {
         step(&sandbox, offset);
-        for _ in 0..20 {
-            socket.send_to(&flow(1, now().second()), addresses[0]).unwrap();
+        for device in first..first + 20 {
+            socket.send_to(&flow(device, now().second()), addresses[0]).unwrap();
             std::thread::sleep(Duration::from_millis(50));
         }
     }

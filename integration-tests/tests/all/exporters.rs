@@ -324,7 +324,7 @@ fn copies_from_two_ports_are_one_process_whichever_comes_first() {
     let mut messages = Vec::new();
     for count in 0..8 {
         let header = header(10 * count, count as u32);
-        let fields = flow(1, 100, &[]);
+        let fields = flow(1, 100, &[(7, 50_000 + count as u128, 2)]);
         let payload =
             header.v9(1, &[if count == 0 { set(0, &template(256, &fields)) } else { data(256, &fields) }]);
         let ports = if count % 2 == 0 { [1, 2] } else { [2, 1] };

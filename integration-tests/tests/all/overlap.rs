@@ -1,6 +1,6 @@
 //! The same synthetic traffic through different layouts of routers gives its true volumes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::LazyLock;
 
@@ -169,13 +169,10 @@ fn a_device_behind_many_routers_that_each_report_both_sides_counts_once() {
     });
     assert_eq!(pipeline.outputs.hourly(), truth());
     let found = &pipeline.outputs.thresholds[0].overlaps;
-    assert!(
-        found.len() == 50
-            && found
-                .iter()
-                .all(|pair| pair.point == format!("{} egress", pair.with)
-                    && pair.duplicate_bytes == pair.bytes)
-    );
+    assert_eq!(BTreeSet::from_iter(found.iter().map(|pair| &pair.with)).len(), 50);
+    for pair in found {
+        assert_eq!((&pair.point, pair.duplicate_bytes), (&format!("{} egress", pair.with), pair.bytes));
+    }
 }
 
 #[test]

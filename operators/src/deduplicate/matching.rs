@@ -117,6 +117,8 @@ impl Flow<'_> {
 pub struct Trial {
     /// The share of it that the other points have.
     pub found: f64,
+    /// Whether one of them has a flow of the same addresses and ports, at whatever time.
+    has_same_hash: bool,
     /// The chance of finding it, if they saw all its packets.
     pub expected: f64,
     pub is_certain: bool,
@@ -172,7 +174,8 @@ impl<'a> Index<'a> {
     ) -> impl Iterator<Item = (&'s Flow<'a>, Option<Trial>)> {
         let flows_at = move |point| self.flows.get(&(device, channel, point)).map_or(&[][..], Vec::as_slice);
         flows_at(point).iter().map(move |(hash, flow)| {
-            let mut trial = Trial { found: 0.0, expected: 0.0, is_certain: true, weight: 1.0 };
+            let mut trial =
+                Trial { found: 0.0, has_same_hash: false, expected: 0.0, is_certain: true, weight: 1.0 };
             let mut are_all_whole = self.points[&point].floor == 0.0;
             for &other in others {
                 let sample = self.points.get(&other);
@@ -183,6 +186,7 @@ impl<'a> Index<'a> {
                 };
                 let theirs = flows_at(other);
                 if let Ok(place) = theirs.binary_search_by_key(hash, |(hash, _)| *hash) {
+                    trial.has_same_hash = true;
                     trial.found =
                         (trial.found + flow.share_covered_by(&theirs[place].1, sample.floor == 0.0)).min(1.0);
                 }
@@ -206,6 +210,7 @@ pub fn record(matches: &mut Matches, flow: &Flow<'_>, trial: Option<Trial>) {
     };
     // Two routers never cut a long flow at quite the same times.
     let found = if trial.found >= 0.5 { 1.0 } else { 0.0 };
+    matches.moved += u64::from(trial.has_same_hash && found == 0.0);
     matches.found += trial.weight * found;
     matches.expected += trial.weight * trial.expected;
     if trial.is_certain {
@@ -222,6 +227,7 @@ fn add(sum: &mut Matches, more: &Matches) {
     sum.variance += more.variance;
     sum.certain_bytes += more.certain_bytes;
     sum.certain_bytes_found += more.certain_bytes_found;
+    sum.moved += more.moved;
     sum.untested += more.untested;
     sum.hashes_tried += more.hashes_tried;
     sum.hashes_found += more.hashes_found;
@@ -241,14 +247,12 @@ pub enum Shared {
 }
 
 impl Shared {
-    /// Where sampling explains why no flow was found, all that is known of the two points decides. The small packets
-    /// of uploads are often sampled too seldom to tell on their own.
+    /// Where one direction has too few flows in the samples to tell, as uploads often have, all that is known of the
+    /// two points decides.
     pub fn of(table: &MatchTable, key: (Hour, Channel, Point, Point)) -> Self {
         let Some(matches) = table.get(&key) else { return Self::Nothing };
-        let shared = Self::judge(matches);
-        if shared != Self::Nothing || matches.certain_bytes > 0.0 || matches.expected >= MIN_EXPECTED_FOR_NONE
-        {
-            return shared;
+        if matches.expected >= MIN_EXPECTED {
+            return Self::by_flows(matches);
         }
         let (hour, _, one, other) = key;
         let mut all = Matches::default();
@@ -256,19 +260,23 @@ impl Shared {
             let keys = [(hour, channel, one, other), (hour, channel, other, one)];
             keys.iter().filter_map(|key| table.get(key)).for_each(|more| add(&mut all, more));
         }
-        // Points that do not sample have no such excuse: their flows and hashes decide, however few.
-        if all.variance > 0.0 { Self::judge(&all) } else { shared }
+        let is_untested = matches.untested > 0 || matches.expected == 0.0 && matches.variance == 0.0;
+        // An edge router whose traffic is spread over four cores still passes.
+        let has_same_hashes = matches.hashes_tried > 0 && 5 * matches.hashes_found >= matches.hashes_tried;
+        // Hashes know nothing of time, and are the same on both routers of a fail-over.
+        if is_untested && has_same_hashes && all.moved as f64 <= all.found {
+            return Self::All;
+        }
+        let may_be_missed_by_sampling =
+            all.variance > 0.0 && matches.certain_bytes == 0.0 && matches.expected < MIN_EXPECTED_FOR_NONE;
+        match Self::by_flows(matches) {
+            Self::Nothing if may_be_missed_by_sampling => Self::by_flows(&all),
+            shared => shared,
+        }
     }
 
-    fn judge(matches: &Matches) -> Self {
+    fn by_flows(matches: &Matches) -> Self {
         let Matches { found, expected, variance, certain_bytes, certain_bytes_found, .. } = *matches;
-        let has_no_sample = expected == 0.0 && variance == 0.0;
-        if expected < MIN_EXPECTED && (matches.untested > 0 || has_no_sample) && matches.hashes_tried > 0 {
-            // An edge router whose traffic is spread over four cores still passes.
-            if 5 * matches.hashes_found >= matches.hashes_tried {
-                return Self::All;
-            }
-        }
         if found <= 0.02 * expected && certain_bytes_found <= 0.02 * certain_bytes {
             Self::Nothing
         } else if found >= 0.95 * expected - 2.0 * variance.sqrt()

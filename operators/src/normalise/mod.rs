@@ -34,7 +34,7 @@ pub struct Arrival {
     pub second: Second,
 }
 
-/// Flows as they are counted. Each vector has a value for every row.
+/// Flows as they are counted. Each vector has a value for every row, unless it says otherwise.
 pub struct Flows<'a> {
     pub columns: &'a FlowColumns,
     /// One for each run.
@@ -46,6 +46,8 @@ pub struct Flows<'a> {
     pub volume: &'a [u64],
     pub src_is_device: &'a [bool],
     pub dst_is_device: &'a [bool],
+    /// Whether a running total has been reported before. It is empty where there are no running totals.
+    pub is_continued: &'a [bool],
 }
 
 pub struct Normaliser {
@@ -58,6 +60,7 @@ pub struct Normaliser {
     volume: Vec<u64>,
     src_is_device: Vec<bool>,
     dst_is_device: Vec<bool>,
+    is_continued: Vec<bool>,
 }
 
 impl Normaliser {
@@ -71,6 +74,7 @@ impl Normaliser {
             volume: Vec::new(),
             src_is_device: Vec::new(),
             dst_is_device: Vec::new(),
+            is_continued: Vec::new(),
         }
     }
 
@@ -93,6 +97,7 @@ impl Normaliser {
         self.note_exporters(columns, exporters);
         self.filter(columns, tally);
         self.correct_clocks(columns, tally);
+        self.is_continued.clear();
         if !columns.counts.is_empty() {
             self.reduce_running_totals(columns, arrivals, memory, tally);
         }
@@ -109,8 +114,8 @@ impl Normaliser {
         columns.dst_port.pad(rows);
         columns.protocol.pad(rows);
         columns.bytes.pad(rows);
-        let Self { start, end, volume, src_is_device, dst_is_device, .. } = self;
-        Flows { columns, arrivals, start, end, volume, src_is_device, dst_is_device }
+        let Self { start, end, volume, src_is_device, dst_is_device, is_continued, .. } = self;
+        Flows { columns, arrivals, start, end, volume, src_is_device, dst_is_device, is_continued }
     }
 
     fn scale(&mut self, columns: &FlowColumns) {
@@ -243,6 +248,7 @@ impl Normaliser {
         tally: &mut Tally,
     ) {
         let stated = plausible_sum(&self.volume);
+        self.is_continued.resize(columns.len(), false);
         for (run, arrival) in columns.runs.clone().iter().zip(arrivals) {
             for row in run.rows.clone() {
                 if columns.counts.get(row).is_none_or(|counts| counts == Counts::Delta) {
@@ -251,6 +257,7 @@ impl Normaliser {
                 let totals = &mut memory.entry(arrival.partition).or_default().running_totals;
                 let flow = columns.flow(run, row);
                 let growth = totals.reduce(&flow, &mut self.start[row], self.end[row], arrival.second, tally);
+                self.is_continued[row] = Some(growth[0]) < flow.bytes;
                 for (column, bytes) in
                     [&mut columns.bytes, &mut columns.reverse_bytes].into_iter().zip(growth)
                 {

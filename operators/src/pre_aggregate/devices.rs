@@ -216,12 +216,14 @@ impl DeviceSummer {
             std::mem::swap(&mut sender, &mut receiver);
         }
         let hash = flow_hash((sender.0, sender.1), (receiver.0, receiver.1), columns.protocol.values()[row]);
+        let is_small =
+            (columns.bytes.values()[row] <= MAX_PROBE_BYTES) & (flows.is_continued.get(row) != Some(&true));
         // Which end is the device is a coin's toss, and a wrong guess at a branch costs more than all of this.
         let mut end = select_unpredictable(sender.2, (sender.0, false), (receiver.0, true));
         for _ in 0..u8::from(sender.2) + u8::from(receiver.2) {
             let (address, is_received) = std::mem::replace(&mut end, (receiver.0, true));
             let (device, shard) = self.number(self.sources[source].site, address);
-            let is_probe = is_received & !is_reverse & (columns.bytes.values()[row] <= MAX_PROBE_BYTES);
+            let is_probe = is_received & !is_reverse & is_small;
             let account =
                 (source as u64) << SOURCE_SHIFT | u64::from(is_received) << DIRECTION_SHIFT | device;
             self.group_by.add(
