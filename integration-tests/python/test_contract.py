@@ -35,6 +35,11 @@ def read_all(kafka, topic):
     consumer.close()
 
 
+def has_all_fields(message, schema):
+    # These two lists are left out when they are empty.
+    return set(message) ^ set(schema["properties"]) <= {"overlaps", "exporters"}
+
+
 def test_all_that_a_live_run_publishes_and_serves_meets_the_contract(kafka):
     _, address = kafka.serve()
     run = kafka.start("run")
@@ -58,9 +63,8 @@ def test_all_that_a_live_run_publishes_and_serves_meets_the_contract(kafka):
             check.validate(message)
             subject = message.get("device", message.get("stream"))
             assert subject is None or key == subject.encode()
-        assert set(message) == set(schema["properties"]) and not check.is_valid(
-            message | dict.fromkeys(message, ())
-        )
+        assert has_all_fields(message, schema)
+        assert not check.is_valid(message | dict.fromkeys(message, ()))
 
     description = get(f"{address}/api/v1/openapi.json")[1]
     validate(description)
@@ -98,7 +102,7 @@ def test_the_examples_in_the_manual_meet_the_schemas():
         [
             name
             for name, schema in SCHEMAS.items()
-            if set(schema["properties"]) == set(example) and validator(schema).is_valid(example)
+            if has_all_fields(example, schema) and validator(schema).is_valid(example)
         ]
         for example in examples
     ]
