@@ -46,12 +46,12 @@ def wait_for_forecasts(serve, token):
 
 def export_to_every_port(collect):
     """Sends one NetFlow v5 record to each, and returns how many that was."""
-    header = struct.pack("!HHII12x", 5, 1, 1000, int(time.time()))
     addresses = socket.inet_aton("203.0.113.1") + socket.inet_aton("10.0.0.7")
     record = addresses + struct.pack("!8xIIIIHH2xB9x", 1, 100, 1000, 1000, 443, 50000, 6)
     names = [port["name"] for port in collect.container["ports"] if port.get("protocol") == "UDP"]
     with socket.socket(type=socket.SOCK_DGRAM) as exporter:
-        for name in names:
+        for sequence, name in enumerate(names):
+            header = struct.pack("!HHII4xI4x", 5, 1, 1000, int(time.time()), sequence)
             exporter.sendto(header + record, ("127.0.0.1", collect.port(name)))
     return len(names)
 
