@@ -18,6 +18,7 @@ from .workload import PARTITIONS, Collector
 
 # The first forecast needs 150 seconds.
 HISTORY = 160
+WARM_UP_SECONDS = 40
 STREAMS = ("all", "web")
 
 
@@ -134,7 +135,9 @@ def measure(bench: Bench, binary: Path | None, devices: int, rate: int, live: in
 def run(bench: Bench) -> None:
     devices, rate, live = (1_000, 2_000, 6) if bench.short else (100_000, 100_000, 150)
     live = bench.options.seconds or live
-    # flowseer goes first, so that a broker that is still warming up does not count in its favour.
+    if not bench.short:
+        # A new broker is slow until its JVM has compiled the paths of a transaction.
+        measure(bench, bench.options.reference, devices, rate, WARM_UP_SECONDS)
     results = {"flowseer": measure(bench, None, devices, rate, live)}
     if bench.options.reference:
         results["Reference"] = measure(bench, bench.options.reference, devices, rate, live)
