@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use flowseer_schemas::{Device, Hour};
-use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotals, Reports, Samples};
+use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotal, PairTotals, Reports, Samples};
 use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, RECEIVED, SENT, Side};
 
 use super::average::average;
 use super::layout::{LARGEST, Layout, View, pair, total_bytes};
 use super::matching::{Index, Shared, record};
 
-/// For the size of a sampling error, which only orders points.
+/// For the size of a sampling error, which orders points and says whether their estimates agree.
 const TYPICAL_PACKET_BYTES: f64 = 1_000.0;
 
 /// Smaller volumes are too often the same by chance.
@@ -51,7 +51,7 @@ impl Overlap {
                     .iter()
                     .fold(0, |sum: u64, &direction| sum.saturating_add(seen.bytes[direction]));
                 let lowest_hash =
-                    directions.iter().fold(u32::MAX, |low, &direction| low.min(seen.lowest_hash[direction]));
+                    directions.iter().fold(NO_HASH, |low, &direction| low.min(seen.lowest_hash[direction]));
                 match views.iter_mut().find(|view| is_undirected && view.point == point) {
                     Some(view) => {
                         view.bytes = view.bytes.saturating_add(bytes);
@@ -126,9 +126,7 @@ impl Overlap {
                 && smaller.bytes >= MIN_TELLING_BYTES
                 && layout.declared(larger.point, smaller.point).is_none()
             {
-                let total = totals
-                    .entry((larger.point.max(smaller.point), larger.point.min(smaller.point)))
-                    .or_default();
+                let total = total_of(totals, larger, smaller);
                 total.devices += 1;
                 total.alike_devices += u64::from(larger.bytes.abs_diff(smaller.bytes) <= larger.bytes / 100);
             }
@@ -145,9 +143,7 @@ impl Overlap {
                     Shared::Share(share) => estimate_own_bytes(&index, *key, view, counted, share),
                 };
                 bytes = own.saturating_add(bytes);
-                let total = totals
-                    .entry((view.point.max(counted[0].point), view.point.min(counted[0].point)))
-                    .or_default();
+                let total = total_of(totals, view, &counted[0]);
                 total.bytes = total.bytes.saturating_add(view.bytes);
                 total.duplicate_bytes = total.duplicate_bytes.saturating_add(view.bytes - own);
             }
@@ -163,6 +159,10 @@ impl Overlap {
         }
         unions
     }
+}
+
+fn total_of<'a>(totals: &'a mut PairTotals, one: &View, other: &View) -> &'a mut PairTotal {
+    totals.entry((one.point.max(other.point), one.point.min(other.point))).or_default()
 }
 
 fn compare<'a>(
