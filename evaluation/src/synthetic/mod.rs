@@ -10,6 +10,7 @@ pub mod wire;
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use flowseer_decoding::datagram::Datagram;
 use flowseer_schemas::{Millis, Second};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -51,6 +52,13 @@ pub struct Export {
     pub exporter: IpAddr,
     pub received: Millis,
     pub payload: Vec<u8>,
+}
+
+impl Export {
+    pub fn datagram(&self) -> Datagram<'_> {
+        let Self { exporter, received, payload } = self;
+        Datagram { exporter: (*exporter).into(), received: *received, payload, delivery: Default::default() }
+    }
 }
 
 /// Endless: each item is one second's datagrams, in order of time.
@@ -110,7 +118,7 @@ mod tests {
 
     use super::*;
     use flowseer_decoding::Flow;
-    use flowseer_decoding::datagram::{Datagram, Decoded, Decoder};
+    use flowseer_decoding::datagram::{Decoded, Decoder};
     use netflow_parser::variable_versions::field_value::FieldValue;
     use netflow_parser::variable_versions::{ipfix, v9};
     use netflow_parser::{NetflowPacket, NetflowParser};
@@ -118,18 +126,8 @@ mod tests {
     fn decode(exports: &[Export]) -> Vec<Flow> {
         let mut decoder = Decoder::default();
         let mut decoded = Decoded::default();
-        for Export { exporter, received, payload } in exports {
-            decoder
-                .decode(
-                    Datagram {
-                        exporter: (*exporter).into(),
-                        received: *received,
-                        payload,
-                        delivery: Default::default(),
-                    },
-                    &mut decoded,
-                )
-                .unwrap();
+        for export in exports {
+            decoder.decode(export.datagram(), &mut decoded).unwrap();
         }
         assert_eq!(decoded.sequence_gaps, []);
         decoded.flows.iter().collect()

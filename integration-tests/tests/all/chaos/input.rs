@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use flowseer_decoding::datagram::build::{Field, Header, data, set, template};
-use flowseer_decoding::datagram::{Datagram, Decoded, Decoder};
+use flowseer_decoding::datagram::{Decoded, Decoder};
 use flowseer_evaluation::synthetic::{Export, Generator, Scenario};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Hour, Second};
@@ -91,16 +91,8 @@ pub fn feed(kafka: &Kafka, seed: u64, written: &Mutex<Second>, feeding: &AtomicB
             payload: awkward(second),
         });
         let mut decoded = Decoded::default();
-        for export @ Export { exporter, received, payload } in &exports {
-            let _ = decoder.decode(
-                Datagram {
-                    exporter: (*exporter).into(),
-                    received: *received,
-                    payload,
-                    delivery: Default::default(),
-                },
-                &mut decoded,
-            );
+        for export in &exports {
+            let _ = decoder.decode(export.datagram(), &mut decoded);
             kafka.datagram(export, PARTITIONS);
         }
         bytes += decoded

@@ -1,6 +1,6 @@
 //! One set of synthetic flows, written as each producer would write it.
 
-use flowseer_decoding::datagram::{Datagram, Decoded, Decoder};
+use flowseer_decoding::datagram::{Decoded, Decoder};
 use flowseer_decoding::{Address, Flow};
 use flowseer_evaluation::synthetic::{Export, Generator, Scenario};
 use flowseer_schemas::{Millis, Second};
@@ -23,18 +23,8 @@ pub fn exports() -> Vec<Export> {
 pub fn decode(exports: &[Export]) -> Vec<Flow> {
     let mut decoder = Decoder::default();
     let mut decoded = Decoded::default();
-    for Export { exporter, received, payload } in exports {
-        decoder
-            .decode(
-                Datagram {
-                    exporter: (*exporter).into(),
-                    received: *received,
-                    payload,
-                    delivery: Default::default(),
-                },
-                &mut decoded,
-            )
-            .unwrap();
+    for export in exports {
+        decoder.decode(export.datagram(), &mut decoded).unwrap();
     }
     decoded.flows.iter().collect()
 }
