@@ -93,6 +93,8 @@ impl Aggregated {
 struct Partition {
     decoder: Decoder,
     watermark: Watermark,
+    /// As in [`Arrival::is_counted`].
+    is_counted: bool,
 }
 
 /// What another partition had stored, for exporters that move from there.
@@ -140,7 +142,8 @@ impl Aggregator {
 
     /// The inner error says why the message has to be set aside. Such a message does not move the watermark either.
     pub fn accept(&mut self, partition: u32, message: Message<'_>) -> Result<Result<(), Fault>> {
-        let Partition { decoder, watermark } = self.partitions.entry(partition).or_default();
+        let Partition { decoder, watermark, is_counted } = self.partitions.entry(partition).or_default();
+        let arrival = |second| Arrival { partition, second, is_counted: *is_counted };
         let timeout = self.settings.collector_timeout.as_millis() as i64;
         let disorder = |format| self.settings.disorder_seconds(format);
         match message {
@@ -149,7 +152,7 @@ impl Aggregator {
                     return Ok(Err(fault));
                 }
                 let second = watermark.datagram(datagram.received, disorder(Format::Raw), timeout);
-                self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
+                self.arrivals.resize(self.decoded.flows.runs.len(), arrival(second));
                 self.output.note_findings(&mut self.decoded, decoder);
                 Outages(&mut watermark.state.missing).hear(
                     self.decoded.last_exporter,
@@ -161,7 +164,7 @@ impl Aggregator {
                 for flows in flows.chunk_by(|a, b| a.received.second() == b.received.second()) {
                     let second = watermark.datagram(flows[0].received, disorder(format), timeout);
                     self.decoded.flows.extend(flows);
-                    self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
+                    self.arrivals.resize(self.decoded.flows.runs.len(), arrival(second));
                 }
             }
             Message::Heartbeat(heartbeat) => {
@@ -209,9 +212,12 @@ impl Aggregator {
             self.run_batch()?;
         }
         self.memory.entry(partition).or_default().running_totals.sweep(now);
-        let decoder = &mut self.partitions.entry(partition).or_default().decoder;
+        let Partition { decoder, is_counted, .. } = self.partitions.entry(partition).or_default();
         decoder.sweep(now.start(), &mut self.decoded);
-        self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second: now });
+        self.arrivals.resize(
+            self.decoded.flows.runs.len(),
+            Arrival { partition, second: now, is_counted: *is_counted },
+        );
         self.output.note_findings(&mut self.decoded, decoder);
         Ok(())
     }
@@ -221,9 +227,12 @@ impl Aggregator {
         self.follow_pending_jump(partition);
         let Some(second) = self.watermark(partition) else { return Ok(()) };
         loop {
-            let decoder = &mut self.partitions.entry(partition).or_default().decoder;
+            let Partition { decoder, is_counted, .. } = self.partitions.entry(partition).or_default();
             let holds_more = decoder.finish(&mut self.decoded);
-            self.arrivals.resize(self.decoded.flows.runs.len(), Arrival { partition, second });
+            self.arrivals.resize(
+                self.decoded.flows.runs.len(),
+                Arrival { partition, second, is_counted: *is_counted },
+            );
             self.output.note_findings(&mut self.decoded, decoder);
             self.run_batch()?;
             if !holds_more {
@@ -242,6 +251,11 @@ impl Aggregator {
         self.partitions.entry(partition).or_default().watermark.state.lost = true;
     }
 
+    /// Says whether the rate stage has had the counts of the partition's next messages.
+    pub fn set_counted(&mut self, partition: u32, is_counted: bool) {
+        self.partitions.entry(partition).or_default().is_counted = is_counted;
+    }
+
     /// Whether it holds so much that it should be [taken](Self::take) now.
     pub fn is_full(&self) -> bool {
         self.summer.as_ref().is_some_and(DeviceSummer::is_full)
@@ -251,8 +265,12 @@ impl Aggregator {
         self.partitions.get(&partition)?.watermark.second()
     }
 
-    /// Hands over the sums so far, with the watermarks of the `owned` ones of so many `partitions`.
-    pub fn take(&mut self, owned: impl IntoIterator<Item = u32>, partitions: u32) -> Result<Aggregated> {
+    /// Hands over only what the rate stage needs, with the watermarks of the `owned` ones of so many `partitions`.
+    pub fn take_counts(
+        &mut self,
+        owned: impl IntoIterator<Item = u32>,
+        partitions: u32,
+    ) -> Result<Aggregated> {
         self.run_batch()?;
         let update = |partition| {
             let update = self.partitions.entry(partition).or_default().watermark.update();
@@ -260,8 +278,21 @@ impl Aggregator {
         };
         Ok(Aggregated {
             updates: owned.into_iter().map(update).collect(),
-            sums: self.summer.as_mut().map(DeviceSummer::take).transpose()?.unwrap_or_default(),
             counts: self.counter.as_mut().map(StreamCounter::take).unwrap_or_default(),
+            ..Aggregated::default()
+        })
+    }
+
+    /// As [`Self::take_counts`], with all else that has come of the messages.
+    pub fn take(&mut self, owned: impl IntoIterator<Item = u32>, partitions: u32) -> Result<Aggregated> {
+        let Aggregated { updates, counts, .. } = self.take_counts(owned, partitions)?;
+        for update in &updates {
+            self.partitions.entry(update.partition).or_default().watermark.forget_coverage();
+        }
+        Ok(Aggregated {
+            updates,
+            counts,
+            sums: self.summer.as_mut().map(DeviceSummer::take).transpose()?.unwrap_or_default(),
             ..std::mem::take(&mut self.output)
         })
     }
@@ -284,7 +315,7 @@ impl Aggregator {
 
     /// Call this right after [`Self::take`], and store both together.
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
-        for (partition, Partition { decoder, watermark }) in &mut self.partitions {
+        for (partition, Partition { decoder, watermark, .. }) in &mut self.partitions {
             changes.put(format!("{partition}/watermark"), &watermark.state)?;
             decoder.save(&format!("{partition}/"), changes)?;
         }
@@ -295,7 +326,7 @@ impl Aggregator {
     pub fn restore(&mut self, state: &State, partition: u32) -> Result<()> {
         let OtherPartition { decoder, memory } = OtherPartition::restore(state, partition)?;
         let watermark = Watermark::restore(flowseer_state::get(state, &format!("{partition}/watermark"))?);
-        self.partitions.insert(partition, Partition { decoder, watermark });
+        self.partitions.insert(partition, Partition { decoder, watermark, is_counted: false });
         self.memory.insert(partition, memory);
         Ok(())
     }

@@ -15,4 +15,4 @@ pub mod topics;
 
 pub use address::Address;
 pub use device::{Device, SHARDS, shard_of};
-pub use time::{Hour, Millis, Second};
+pub use time::{FiveMinutes, Hour, Millis, Second};

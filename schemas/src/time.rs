@@ -111,6 +111,10 @@ time_unit!(
     Second, 1_000, SecondsFormat::Secs
 );
 time_unit!(
+    /// Five minutes of the clock, named by their start.
+    FiveMinutes, 300_000, SecondsFormat::Secs
+);
+time_unit!(
     /// A clock hour, named by its start.
     Hour, 3_600_000, SecondsFormat::Secs
 );
@@ -138,10 +142,19 @@ impl Second {
         Hour(self.0.div_euclid(Hour::SECONDS))
     }
 
+    #[inline]
+    pub fn five_minutes(self) -> FiveMinutes {
+        FiveMinutes(self.0.div_euclid(FiveMinutes::SECONDS))
+    }
+
     /// The first hour that starts at this second or later.
     pub fn hour_from(self) -> Hour {
         (self + (Hour::SECONDS - 1)).hour()
     }
+}
+
+impl FiveMinutes {
+    pub const SECONDS: i64 = 300;
 }
 
 impl Hour {

@@ -178,7 +178,9 @@ pub struct Matches {
     pub hashes_found: u64,
 }
 
-pub type MatchTable = BTreeMap<(Hour, Channel, Point, Point), Matches>;
+/// Of one window.
+pub type MatchTable = BTreeMap<(Channel, Point, Point), Matches>;
+pub type HourlyMatches = BTreeMap<Hour, MatchTable>;
 
 /// What has come of the devices that two points have both seen, for people to read.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -202,7 +204,7 @@ pub struct Summary {
     pub known_devices: u64,
     /// New devices that have sent, and those that have not.
     pub newcomers: [u64; 2],
-    pub pairs: MatchTable,
+    pub pairs: HourlyMatches,
     /// The generation of the models. Only the first shard's counts.
     pub generation: u64,
 }
@@ -219,7 +221,7 @@ pub struct Bands {
 pub enum Round {
     FirstHour(Hour),
     Summary(Summary),
-    Overlap(MatchTable),
+    Overlap(HourlyMatches),
     Bands(Vec<Bands>, PairTotals),
     /// The volumes in the band that holds the rank.
     Volumes(Vec<Vec<u64>>),

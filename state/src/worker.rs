@@ -6,13 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::entries::versions;
 
-versions!(InputOffset => 1, InputId => 1, CounterTotals => 1, Settings => 1, Retired => 2);
+versions!(InputOffset => 1, CoveredOffset => 2, InputId => 1, CounterTotals => 1, Settings => 1, Retired => 2);
 
 /// The next message to read.
 #[derive(Serialize, Deserialize)]
 pub struct InputOffset {
     pub topic: String,
     pub offset: i64,
+}
+
+/// The first message that no partial commit has covered.
+#[derive(Default, Serialize, Deserialize)]
+pub struct CoveredOffset(pub i64);
+
+impl CoveredOffset {
+    pub fn key(partition: i32) -> String {
+        format!("{partition}/covered-offset")
+    }
 }
 
 /// The id that Kafka gave the input topic, on brokers that have ids.

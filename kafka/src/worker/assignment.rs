@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, anyhow};
 use flowseer_schemas::messages::Counters;
 use flowseer_schemas::topics::Topic;
-use flowseer_state::worker::{CounterTotals, InputOffset};
+use flowseer_state::worker::{CounterTotals, CoveredOffset, InputOffset};
 use flowseer_state::{Changes, State};
 use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
 use rdkafka::error::KafkaResult;
@@ -218,6 +218,7 @@ impl<'a, O: Observations> Assignment<'a, O> {
         let mut checked = Instant::now();
         loop {
             let stopping = host.is_stopping();
+            self.input.is_stopping = stopping;
             if work == Work::Done && !stopping {
                 self.read(role)?;
             }
@@ -228,8 +229,8 @@ impl<'a, O: Observations> Assignment<'a, O> {
             let (committed_at, state_bytes) = self.last_commit;
             let due =
                 committed_at.elapsed() > CHECKPOINT_INTERVALS[usize::from(self.unsaved_bytes < state_bytes)];
-            if self.outbox.count() > 0 || self.outbox.urgent || (self.unsaved_bytes > 0 && (stopping || due))
-            {
+            let needs_checkpoint = self.unsaved_bytes > 0 && (stopping || due) && !self.outbox.is_partial;
+            if self.outbox.count() > 0 || self.outbox.urgent || needs_checkpoint {
                 self.commit(role)?;
             }
             if stopping {
@@ -303,22 +304,16 @@ impl<'a, O: Observations> Assignment<'a, O> {
         self.input.confirm_identity()?;
         let started = Instant::now();
         let mut changes = std::mem::take(&mut self.first_changes);
-        let mut offsets = TopicPartitionList::new();
-        role.save(&mut changes)?;
-        self.save_counters(&mut changes)?;
-        for (&partition, &read) in &self.input.offsets {
-            let offset = role.first_unfinished(partition as u32).unwrap_or(read);
-            // A group's offsets expire while it is stopped, so the state keeps its own.
-            changes.put(offset_key(partition), &InputOffset { topic: self.input.topic.clone(), offset })?;
-            let mut entry = offsets.add_partition(&self.input.topic, partition);
-            entry.set_offset(Offset::Offset(offset))?;
-            entry.set_metadata(role.note(partition as u32));
-        }
+        let offsets = self.save(role, &mut changes)?;
         let state_bytes = changes.0.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
 
         self.drop_letters_without_a_topic()?;
         let sender = &self.sender;
-        let outbox = std::mem::take(&mut self.outbox);
+        let mut outbox = std::mem::take(&mut self.outbox);
+        if outbox.is_partial {
+            // What was observed counts together with the state.
+            self.outbox.observed = std::mem::take(&mut outbox.observed);
+        }
         let mut names = BTreeMap::new();
         sender.producer.begin_transaction()?;
         for (topic, write) in outbox.series {
@@ -345,8 +340,35 @@ impl<'a, O: Observations> Assignment<'a, O> {
         self.worker
             .host
             .tell(self.wiring.name, Event::Committed { took: started.elapsed(), observed: &outbox.observed });
-        (self.unsaved_bytes, self.last_commit) = (0, (Instant::now(), state_bytes));
+        if !outbox.is_partial {
+            self.unsaved_bytes = 0;
+            self.last_commit = (Instant::now(), state_bytes);
+        }
         Ok(())
+    }
+
+    /// Notes what the commit changes in the state. Returns the offsets for the group.
+    fn save(&mut self, role: &mut dyn Role<O>, changes: &mut Changes) -> Result<TopicPartitionList> {
+        if !self.outbox.is_partial {
+            role.save(changes)?;
+            self.save_counters(changes)?;
+        }
+        let mut offsets = TopicPartitionList::new();
+        for (&partition, &read) in &self.input.offsets {
+            let offset = role.first_unfinished(partition as u32).unwrap_or(read);
+            // A group's offsets expire while it is stopped, so the state keeps its own.
+            if !self.outbox.is_partial {
+                changes
+                    .put(offset_key(partition), &InputOffset { topic: self.input.topic.clone(), offset })?;
+            } else if Some(&offset) > self.input.covered.get(&partition) {
+                self.input.covered.insert(partition, offset);
+                changes.put(CoveredOffset::key(partition), &CoveredOffset(offset))?;
+            }
+            let mut entry = offsets.add_partition(&self.input.topic, partition);
+            entry.set_offset(Offset::Offset(offset))?;
+            entry.set_metadata(role.note(partition as u32));
+        }
+        Ok(offsets)
     }
 
     /// A role without dead letters among its outputs rarely has one, and does not insist on the right to. The message stays in its input.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use flowseer_schemas::topics::Topic;
-use flowseer_state::worker::InputId;
+use flowseer_state::worker::{CoveredOffset, InputId};
 use flowseer_state::{Changes, State};
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
@@ -27,6 +27,10 @@ pub struct Input<'a> {
     pub(super) topic: String,
     /// The next offset of each partition.
     pub(super) offsets: BTreeMap<i32, i64>,
+    /// How far partial commits have covered each partition.
+    pub(super) covered: BTreeMap<i32, i64>,
+    /// The next commit is the last of this process.
+    pub is_stopping: bool,
     partition_counts: BTreeMap<Topic, (u32, Instant)>,
     paused: BTreeSet<u32>,
     topic_id: Option<TopicId>,
@@ -41,6 +45,8 @@ impl<'a> Input<'a> {
             paused: BTreeSet::new(),
             topic: cluster.config.topic(topic),
             offsets: BTreeMap::new(),
+            covered: BTreeMap::new(),
+            is_stopping: false,
             partition_counts: BTreeMap::new(),
             topic_id: None,
             id_checked: Instant::now(),
@@ -90,6 +96,8 @@ impl<'a> Input<'a> {
                 cut.push((partition, (start - offset) as u64));
             }
             self.offsets.insert(partition as i32, offset.max(start));
+            let CoveredOffset(covered) = flowseer_state::get(state, &CoveredOffset::key(partition as i32))?;
+            self.covered.insert(partition as i32, covered);
         }
         Ok(cut)
     }
@@ -103,6 +111,11 @@ impl<'a> Input<'a> {
         self.member.assign(&list)?;
         // A pause outlasts the assignment in which it was made.
         Ok(self.member.resume(&list)?)
+    }
+
+    /// Whether a predecessor's [partial commit](super::Outbox::is_partial) has covered this message.
+    pub fn is_read_again(&self, partition: u32, offset: i64) -> bool {
+        self.covered.get(&(partition as i32)).is_some_and(|&covered| offset < covered)
     }
 
     /// How many partitions a topic has, owned or not. While Kafka is away, that is the last answer.

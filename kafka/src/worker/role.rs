@@ -24,6 +24,9 @@ pub struct Outbox<O> {
     pub observed: O,
     /// Commit now, even with no messages.
     pub urgent: bool,
+    /// Commit the messages without the state. A successor then reads again from the last whole commit, and
+    /// [`Input::is_read_again`] tells it which input these messages have covered.
+    pub is_partial: bool,
 }
 
 /// Takes a message's key and value.
@@ -111,7 +114,7 @@ pub trait Role<O>: Send {
         outbox: &mut Outbox<O>,
     ) -> Result<()>;
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox<O>) -> Result<Work>;
-    /// Always called right after `work`.
+    /// Always called right after `work`, for a commit that is not [partial](Outbox::is_partial).
     fn save(&mut self, changes: &mut Changes) -> Result<()>;
 
     /// Takes an entry that some worker has broadcast, perhaps long ago.

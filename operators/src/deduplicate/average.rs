@@ -1,7 +1,7 @@
 //! Points that sample the same traffic each estimate it. The largest estimate is too high on average, and their mean
 //! is nearer to the truth than any of them.
 
-use super::layout::{View, total_bytes};
+use super::view::{View, total_bytes};
 
 /// Estimates that are more deviations apart than this are not of the same traffic.
 const MAX_DEVIATIONS: f64 = 3.0;

@@ -2,97 +2,97 @@
 
 use std::cmp::Reverse;
 
-use flowseer_schemas::Hour;
+use flowseer_schemas::Address;
 use flowseer_state::devices::{Channel, MatchTable};
 use flowseer_state::sums::Point;
 use foldhash::HashMap;
 
 use super::matching::Shared;
+use super::view::View;
 use crate::exporters::Rules;
 
 /// A device's points are compared with this many of its largest, and with the others of their exporter.
 pub const LARGEST: usize = 16;
 
-/// What one point has seen of one channel of a device.
-#[derive(Clone, Copy)]
-pub struct View {
-    pub point: Point,
-    pub bytes: u64,
-    /// The variance of `bytes`, from packet sampling.
-    pub variance: f64,
-    /// Less two deviations of the sampling error, so that of two equal points the more exact one comes first.
-    pub least_bytes: u64,
-    pub lowest_hash: u32,
+pub fn pair(channel: Channel, one: Point, other: Point) -> (Channel, Point, Point) {
+    (channel, one.min(other), one.max(other))
 }
 
-pub fn total_bytes(views: &[View]) -> u64 {
-    views.iter().fold(0, |sum, view| view.bytes.saturating_add(sum))
-}
-
-pub fn pair(hour: Hour, channel: Channel, one: Point, other: Point) -> (Hour, Channel, Point, Point) {
-    (hour, channel, one.min(other), one.max(other))
-}
-
-pub struct Layout<'a> {
-    rules: &'a mut Rules,
+pub struct Layout {
+    /// Of the exporters that the settings give one.
+    layers: HashMap<Address, String>,
     /// For each point, those that were found to share traffic with it.
-    sharing: HashMap<(Hour, Channel, Point), Vec<Point>>,
+    sharing: HashMap<(Channel, Point), Vec<Point>>,
 }
 
-impl<'a> Layout<'a> {
-    pub fn new(rules: &'a mut Rules, pairs: &MatchTable) -> Self {
+impl Layout {
+    /// `pairs` is the outcome of the first pass.
+    pub fn new(rules: &mut Rules, pairs: &MatchTable) -> Self {
         let mut sharing = HashMap::<_, Vec<_>>::default();
-        for &(hour, channel, one, other) in
-            pairs.keys().filter(|&&key| Shared::of(pairs, key) != Shared::Nothing)
-        {
-            sharing.entry((hour, channel, one)).or_default().push(other);
-            sharing.entry((hour, channel, other)).or_default().push(one);
+        for (channel, one, other) in Shared::of_all(pairs).into_keys() {
+            sharing.entry((channel, one)).or_default().push(other);
+            sharing.entry((channel, other)).or_default().push(one);
         }
         sharing.values_mut().for_each(|points| points.sort_unstable());
-        Self { rules, sharing }
+        let exporters = pairs.keys().flat_map(|(_, one, other)| [one.exporter, other.exporter]);
+        let layers =
+            exporters.filter_map(|exporter| Some((exporter, rules.of(exporter).layer.clone()?))).collect();
+        Self { layers, sharing }
     }
 
     /// Whether the settings put two points in series. Layers say nothing of one exporter's two sides.
-    pub(super) fn declared(&mut self, one: Point, other: Point) -> Option<bool> {
-        if one.exporter == other.exporter || !self.rules.any(|rule| rule.layer.is_some()) {
+    pub(super) fn declared(&self, one: Point, other: Point) -> Option<bool> {
+        if self.layers.is_empty() || one.exporter == other.exporter {
             return None;
         }
-        let layer = self.rules.of(one.exporter).layer.clone()?;
-        Some(layer != *self.rules.of(other.exporter).layer.as_ref()?)
+        Some(self.layers.get(&one.exporter)? != self.layers.get(&other.exporter)?)
+    }
+
+    fn found_with(&self, channel: Channel, point: Point) -> &[Point] {
+        self.sharing.get(&(channel, point)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn share_traffic(&self, channel: Channel, one: Point, other: Point) -> bool {
+        self.declared(one, other)
+            .unwrap_or_else(|| self.found_with(channel, one).binary_search(&other).is_ok())
     }
 
     /// For each of the views, the places of those that it shares traffic with.
-    fn neighbours(&mut self, hour: Hour, channel: Channel, views: &[View]) -> Vec<Vec<usize>> {
+    fn neighbours(&self, channel: Channel, views: &[View]) -> Vec<Vec<usize>> {
         let smaller = HashMap::from_iter(
             views.iter().enumerate().skip(LARGEST).map(|(place, view)| (view.point, place)),
         );
-        let sharing = std::mem::take(&mut self.sharing);
         let mut neighbours = vec![Vec::new(); views.len()];
         for (place, view) in views.iter().enumerate().skip(1) {
-            let found = sharing.get(&(hour, channel, view.point)).map_or(&[][..], Vec::as_slice);
+            let found = self.found_with(channel, view.point);
             let among_smaller =
                 found.iter().take_while(|_| place > LARGEST).filter_map(|point| smaller.get(point).copied());
             for larger in (0..place.min(LARGEST)).chain(among_smaller.filter(|&other| other < place)) {
-                let other = views[larger].point;
-                if self.declared(view.point, other).unwrap_or_else(|| found.binary_search(&other).is_ok()) {
+                if self.share_traffic(channel, view.point, views[larger].point) {
                     neighbours[place].push(larger);
                     neighbours[larger].push(place);
                 }
             }
         }
-        self.sharing = sharing;
         neighbours
     }
 
     /// A device's base, which is the largest set of points of which no two share traffic. With it
     /// comes each further point, and those that count before it and that it shares traffic with.
     pub(super) fn further_points(
-        &mut self,
-        hour: Hour,
+        &self,
         channel: Channel,
         views: &[View],
     ) -> (Vec<View>, Vec<(View, Vec<View>)>) {
-        let neighbours = self.neighbours(hour, channel, views);
+        // Nearly every device is seen by two points at most, and needs no search.
+        match *views {
+            [larger, smaller] if self.share_traffic(channel, smaller.point, larger.point) => {
+                return (vec![larger], vec![(smaller, vec![larger])]);
+            }
+            [] | [_] | [_, _] => return (views.to_vec(), Vec::new()),
+            _ => {}
+        }
+        let neighbours = self.neighbours(channel, views);
         let starting_from = |first: usize| {
             let mut is_in = vec![false; views.len()];
             for place in std::iter::once(first).chain(0..views.len()) {

@@ -32,6 +32,19 @@ pub struct Ledger {
     hours: BTreeMap<Hour, LedgerHour>,
 }
 
+/// New reports for an hour, together with the earlier ones of the devices that they change or have sampled.
+pub struct Merged {
+    /// None if there are no earlier ones.
+    reports: Option<Reports>,
+    samples: Samples,
+}
+
+impl Merged {
+    pub fn overlap<'a>(&'a self, new: &'a Reports) -> Overlap<'a> {
+        Overlap::new(self.reports.as_ref().unwrap_or(new), &self.samples)
+    }
+}
+
 pub fn add_bytes(sum: &mut DeviceBytes, more: &DeviceBytes) {
     for direction in 0..2 {
         sum.bytes[direction] = sum.bytes[direction].saturating_add(more.bytes[direction]);
@@ -40,8 +53,8 @@ pub fn add_bytes(sum: &mut DeviceBytes, more: &DeviceBytes) {
 }
 
 impl Ledger {
-    /// New reports together with the earlier ones for their hour. None if only one point has reported for that hour.
-    pub fn overlap(&self, new: &Reports, new_samples: &Samples) -> Result<Option<Overlap>> {
+    /// None if only one point has reported for that hour.
+    pub fn merge(&self, new: &Reports, new_samples: &Samples) -> Result<Option<Merged>> {
         let earlier = self.hours.get(&new.hour);
         let points = earlier.into_iter().flat_map(|earlier| &earlier.points).chain(&new.points);
         let points = Vec::from_iter(BTreeSet::from_iter(points.copied()));
@@ -49,6 +62,7 @@ impl Ledger {
             return Ok(None);
         }
         let samples = merged(earlier.map(|earlier| earlier.samples.clone()), new_samples.clone());
+        let Some(earlier) = earlier else { return Ok(Some(Merged { reports: None, samples })) };
         let mut rows = Vec::new();
         let mut add = |reports: &Reports, is_wanted: &dyn Fn(&Device) -> bool| {
             let places = Vec::from_iter(
@@ -60,19 +74,20 @@ impl Ledger {
             );
         };
         add(new, &|_| true);
-        if let Some(earlier) = earlier {
-            let sampled = samples.points.values().flat_map(|sample| &sample.flows).map(|flow| &flow.device);
-            let wanted = HashSet::from_iter(new.rows.iter().map(|(device, ..)| device).chain(sampled));
-            for bytes in earlier.reports.values() {
-                add(&flowseer_state::decode(bytes)?, &|device| wanted.contains(device));
-            }
+        let sampled = samples.points.values().flat_map(|sample| &sample.flows).map(|flow| &flow.device);
+        let wanted = HashSet::from_iter(new.rows.iter().map(|(device, ..)| device).chain(sampled));
+        for bytes in earlier.reports.values() {
+            add(&flowseer_state::decode(bytes)?, &|device| wanted.contains(device));
         }
         // This sort finds the ordered runs, and only merges them.
         rows.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
         rows.dedup_by(|later, kept| {
             ((&later.0, later.1) == (&kept.0, kept.1)).then(|| add_bytes(&mut kept.2, &later.2)).is_some()
         });
-        Ok(Some(Overlap { reports: Reports { points, rows, hour: new.hour, close: new.close }, samples }))
+        Ok(Some(Merged {
+            reports: Some(Reports { points, rows, hour: new.hour, close: new.close }),
+            samples,
+        }))
     }
 
     pub fn reports(&self) -> impl Iterator<Item = Result<Reports>> {

@@ -1,9 +1,11 @@
 //! Looks for one point's sampled flows at other points, and says what the outcome means.
 
-use flowseer_schemas::{Device, Hour, Millis};
+use flowseer_schemas::{Device, Millis};
 use flowseer_state::devices::{Channel, MatchTable, Matches, Samples};
 use flowseer_state::sums::{Point, SampledFlow};
 use foldhash::HashMap;
+
+use super::view::View;
 
 /// Exporters cut long flows into records, as a rule of a minute or more.
 const RECORD_MILLIS: f32 = 60_000.0;
@@ -134,7 +136,7 @@ struct PointSample {
 /// In order of hash.
 type FlowsByHash<'a> = Vec<(u64, Flow<'a>)>;
 
-/// The samples of one hour, by device.
+/// The samples of one window, by device.
 pub struct Index<'a> {
     points: HashMap<Point, PointSample>,
     flows: HashMap<(&'a Device, Channel, Point), FlowsByHash<'a>>,
@@ -170,14 +172,14 @@ impl<'a> Index<'a> {
         &'s self,
         (device, channel): (&'a Device, Channel),
         point: Point,
-        others: &'s [Point],
+        others: &'s [View],
     ) -> impl Iterator<Item = (&'s Flow<'a>, Option<Trial>)> {
         let flows_at = move |point| self.flows.get(&(device, channel, point)).map_or(&[][..], Vec::as_slice);
         flows_at(point).iter().map(move |(hash, flow)| {
             let mut trial =
                 Trial { found: 0.0, has_same_hash: false, expected: 0.0, is_certain: true, weight: 1.0 };
             let mut are_all_whole = self.points[&point].floor == 0.0;
-            for &other in others {
+            for &View { point: other, .. } in others {
                 let sample = self.points.get(&other);
                 let Some(sample) =
                     sample.filter(|sample| flow.least_priority_at(sample.sampling_rate) >= sample.floor)
@@ -233,9 +235,9 @@ fn add(sum: &mut Matches, more: &Matches) {
     sum.hashes_found += more.hashes_found;
 }
 
-/// Adds one shard's findings to those of others.
-pub fn pool(all: &mut MatchTable, shard: &MatchTable) {
-    shard.iter().for_each(|(key, more)| add(all.entry(*key).or_default(), more));
+/// Adds the findings of one shard, or of one window, to those of others.
+pub fn pool(all: &mut MatchTable, part: &MatchTable) {
+    part.iter().for_each(|(key, more)| add(all.entry(*key).or_default(), more));
 }
 
 /// How much of a point's traffic others have too.
@@ -247,17 +249,23 @@ pub enum Shared {
 }
 
 impl Shared {
+    /// The verdict on each of the table's pairs that share anything.
+    pub fn of_all(table: &MatchTable) -> HashMap<(Channel, Point, Point), Self> {
+        let verdicts = table.keys().map(|&key| (key, Self::of(table, key)));
+        verdicts.filter(|&(_, shared)| shared != Self::Nothing).collect()
+    }
+
     /// Where one direction has too few flows in the samples to tell, as uploads often have, all that is known of the
     /// two points decides.
-    pub fn of(table: &MatchTable, key: (Hour, Channel, Point, Point)) -> Self {
+    fn of(table: &MatchTable, key: (Channel, Point, Point)) -> Self {
         let Some(matches) = table.get(&key) else { return Self::Nothing };
         if matches.expected >= MIN_EXPECTED {
             return Self::by_flows(matches);
         }
-        let (hour, _, one, other) = key;
+        let (_, one, other) = key;
         let mut all = Matches::default();
         for channel in [Channel::Sent, Channel::Received, Channel::Both] {
-            let keys = [(hour, channel, one, other), (hour, channel, other, one)];
+            let keys = [(channel, one, other), (channel, other, one)];
             keys.iter().filter_map(|key| table.get(key)).for_each(|more| add(&mut all, more));
         }
         let is_untested = matches.untested > 0 || matches.expected == 0.0 && matches.variance == 0.0;

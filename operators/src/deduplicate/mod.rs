@@ -16,10 +16,10 @@ mod ledger;
 mod matching;
 mod sample;
 mod union;
+mod view;
 
 pub use self::findings::overlaps;
 pub use self::layout::Layout;
-pub use self::ledger::{Ledger, add_bytes};
+pub use self::ledger::{Ledger, Merged, add_bytes};
 pub use self::matching::pool;
 pub use self::sample::{Sampler, add_to_sample, flow_hash, priority};
-pub use self::union::Overlap;

@@ -1,14 +1,15 @@
-//! The union of what several points saw of each device, in one hour of one shard.
+//! The union of what several points saw of each device, in one window. For loads, a group takes the device's place.
 
 use std::cmp::Reverse;
 
-use flowseer_schemas::{Device, Hour};
+use flowseer_schemas::Device;
 use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotal, PairTotals, Reports, Samples};
 use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, RECEIVED, SENT, Side};
 
 use super::average::average;
-use super::layout::{LARGEST, Layout, View, pair, total_bytes};
+use super::layout::{LARGEST, Layout, pair};
 use super::matching::{Index, Shared, record};
+use super::view::{View, total_bytes};
 
 /// For the size of a sampling error, which orders points and says whether their estimates agree.
 const TYPICAL_PACKET_BYTES: f64 = 1_000.0;
@@ -19,30 +20,33 @@ const MIN_TELLING_BYTES: u64 = 100_000;
 /// One channel of one device that more than one point has seen, with the largest first.
 type Traffic<'a> = ((&'a Device, Channel), Vec<View>);
 
-/// All that has been reported for an hour, of the devices that its close changes or has sampled.
-pub struct Overlap {
-    pub reports: Reports,
-    pub samples: Samples,
+/// What points have reported for one window.
+pub struct Overlap<'a> {
+    points: &'a [Point],
+    /// In order of device. A row names its point by its place in `points`.
+    rows: &'a [(Device, u32, DeviceBytes)],
+    index: Index<'a>,
 }
 
-impl Overlap {
-    fn hour(&self) -> Hour {
-        self.reports.hour
+impl<'a> Overlap<'a> {
+    pub fn new(reports: &'a Reports, samples: &'a Samples) -> Self {
+        Self { points: &reports.points, rows: &reports.rows, index: Index::new(samples) }
     }
 
-    fn devices(&self) -> impl Iterator<Item = &[(Device, u32, DeviceBytes)]> {
-        self.reports.rows.chunk_by(|a, b| a.0 == b.0)
+    /// The rows of each device that more than one point has seen.
+    fn shared_devices(&self) -> impl Iterator<Item = &'a [(Device, u32, DeviceBytes)]> + use<'a> {
+        self.rows.chunk_by(|a, b| a.0 == b.0).filter(|rows| rows.len() > 1)
     }
 
     /// The channels of the device that these rows are of.
-    fn traffic<'a>(&self, rows: &'a [(Device, u32, DeviceBytes)], index: &Index<'_>) -> Vec<Traffic<'a>> {
-        let point = |place: u32| self.reports.points[place as usize];
+    fn traffic(&self, rows: &'a [(Device, u32, DeviceBytes)]) -> impl Iterator<Item = Traffic<'a>> {
+        let point = |place: u32| self.points[place as usize];
         let is_undirected = rows.iter().any(|&(_, place, _)| point(place).side == Side::Undirected);
         let channels: &[(Channel, &[usize])] = match is_undirected {
             true => &[(Channel::Both, &[SENT, RECEIVED])],
             false => &[(Channel::Sent, &[SENT]), (Channel::Received, &[RECEIVED])],
         };
-        let traffic = |&(channel, directions): &(Channel, &[usize])| {
+        let traffic = move |&(channel, directions): &(Channel, &[usize])| {
             let mut views: Vec<View> = Vec::with_capacity(rows.len());
             for (_, place, seen) in rows {
                 let point =
@@ -64,62 +68,65 @@ impl Overlap {
                 }
             }
             for view in &mut views {
-                view.variance =
-                    view.bytes as f64 * f64::from(index.sampling_rate(view.point) - 1) * TYPICAL_PACKET_BYTES;
+                view.variance = view.bytes as f64
+                    * f64::from(self.index.sampling_rate(view.point) - 1)
+                    * TYPICAL_PACKET_BYTES;
                 view.least_bytes =
                     view.bytes.saturating_sub((2.0 * view.variance.sqrt()) as u64).max(view.bytes / 4).max(1);
             }
             views.sort_by_key(|view| (Reverse(view.least_bytes), view.point));
             ((&rows[0].0, channel), views)
         };
-        channels.iter().map(traffic).collect()
+        channels.iter().map(traffic)
     }
 
-    fn shared_traffic<'a>(&'a self, index: &'a Index<'a>) -> impl Iterator<Item = Traffic<'a>> {
-        self.devices().filter(|rows| rows.len() > 1).flat_map(|rows| self.traffic(rows, index))
+    fn shared_traffic(&self) -> impl Iterator<Item = Traffic<'a>> {
+        self.shared_devices().flat_map(|rows| self.traffic(rows))
     }
 
     /// The first pass: each point against each larger one, on the devices that both have seen.
-    pub fn compare_pairs(&self, pairs: &mut MatchTable) {
-        let index = Index::new(&self.samples);
-        for (key, views) in self.shared_traffic(&index) {
+    pub fn compare_pairs(&self) -> MatchTable {
+        let mut pairs = MatchTable::new();
+        for (key, views) in self.shared_traffic() {
             for (place, smaller) in views.iter().enumerate() {
                 let is_compared = |&(rank, larger): &(usize, &View)| {
                     rank < LARGEST || larger.point.exporter == smaller.point.exporter
                 };
                 for (_, larger) in views[..place].iter().enumerate().filter(is_compared) {
-                    let matches =
-                        pairs.entry(pair(self.hour(), key.1, smaller.point, larger.point)).or_default();
-                    compare(&index, key, smaller, &[*larger], matches);
+                    let matches = pairs.entry(pair(key.1, smaller.point, larger.point)).or_default();
+                    compare(&self.index, key, smaller, &[*larger], matches);
                 }
             }
         }
+        pairs
     }
 
     /// The second pass: each point outside a device's base against those that count before it.
-    pub fn compare_with_counted(&self, layout: &mut Layout<'_>, overlaps: &mut MatchTable) {
-        let index = Index::new(&self.samples);
-        for (key, views) in self.shared_traffic(&index) {
-            for (view, counted) in layout.further_points(self.hour(), key.1, &views).1 {
-                let matches = overlaps.entry((self.hour(), key.1, view.point, counted[0].point)).or_default();
-                compare(&index, key, &view, &counted, matches);
+    pub fn compare_with_counted(&self, layout: &Layout) -> MatchTable {
+        let mut overlaps = MatchTable::new();
+        for (key, views) in self.shared_traffic() {
+            for (view, counted) in layout.further_points(key.1, &views).1 {
+                let matches = overlaps.entry((key.1, view.point, counted[0].point)).or_default();
+                compare(&self.index, key, &view, &counted, matches);
             }
         }
+        overlaps
     }
 
     /// The true bytes of each device that several points have seen, in order of device. `totals` notes what was
     /// left out.
     pub fn unions(
         &self,
-        layout: &mut Layout<'_>,
+        layout: &Layout,
         overlaps: &MatchTable,
         totals: &mut PairTotals,
-    ) -> Vec<(&Device, Bytes)> {
-        let index = Index::new(&self.samples);
-        let mut union = |(key, views): &Traffic<'_>| {
-            let (base, further) = layout.further_points(self.hour(), key.1, views);
-            let shared =
-                |one: &View, other: &View| Shared::of(overlaps, (self.hour(), key.1, one.point, other.point));
+    ) -> Vec<(&'a Device, Bytes)> {
+        let verdicts = Shared::of_all(overlaps);
+        let mut union = |(key, views): Traffic<'a>| {
+            let (base, further) = layout.further_points(key.1, &views);
+            let shared = |one: &View, other: &View| {
+                verdicts.get(&(key.1, one.point, other.point)).copied().unwrap_or(Shared::Nothing)
+            };
             let mut bytes = 0;
             let mut copies = Vec::new();
             if let ([larger, smaller], []) = (&views[..], &further[..])
@@ -140,7 +147,7 @@ impl Overlap {
                         0
                     }
                     Shared::Nothing => view.bytes,
-                    Shared::Share(share) => estimate_own_bytes(&index, *key, view, counted, share),
+                    Shared::Share(share) => estimate_own_bytes(&self.index, key, view, counted, share),
                 };
                 bytes = own.saturating_add(bytes);
                 let total = total_of(totals, view, &counted[0]);
@@ -150,10 +157,11 @@ impl Overlap {
             bytes.saturating_add(average(&base, &copies, |one, other| shared(one, other) == Shared::All))
         };
         let mut unions = Vec::new();
-        for rows in self.devices().filter(|rows| rows.len() > 1) {
-            let bytes = match &self.traffic(rows, &index)[..] {
-                [sent, received] => Bytes::Directed([union(sent), union(received)]),
-                both => Bytes::Undirected(both.iter().map(&mut union).sum()),
+        for rows in self.shared_devices() {
+            let mut channels = self.traffic(rows).map(&mut union);
+            let bytes = match (channels.next().unwrap_or(0), channels.next()) {
+                (sent, Some(received)) => Bytes::Directed([sent, received]),
+                (both, None) => Bytes::Undirected(both),
             };
             unions.push((&rows[0].0, bytes));
         }
@@ -172,8 +180,7 @@ fn compare<'a>(
     others: &[View],
     matches: &mut Matches,
 ) {
-    let points = Vec::from_iter(others.iter().map(|other| other.point));
-    index.trials(key, view.point, &points).for_each(|(flow, trial)| record(matches, flow, trial));
+    index.trials(key, view.point, others).for_each(|(flow, trial)| record(matches, flow, trial));
     if view.lowest_hash == NO_HASH {
         return;
     }
@@ -192,10 +199,9 @@ fn estimate_own_bytes<'a>(
     counted: &[View],
     share: f64,
 ) -> u64 {
-    let points = Vec::from_iter(counted.iter().map(|other| other.point));
     let mut rest = view.bytes as f64;
     let mut own = 0.0;
-    for (flow, trial) in index.trials(key, view.point, &points) {
+    for (flow, trial) in index.trials(key, view.point, counted) {
         if let Some(trial) = trial.filter(|trial| trial.is_certain) {
             rest -= flow.bytes() as f64;
             own += flow.bytes() as f64 * (1.0 - trial.found);

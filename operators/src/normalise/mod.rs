@@ -32,6 +32,8 @@ pub struct Arrival {
     pub partition: u32,
     /// The partition's watermark at the time, or the run's own second if that is later.
     pub second: Second,
+    /// The rate stage has had its counts, from a worker that did not get to commit the other sums.
+    pub is_counted: bool,
 }
 
 /// Flows as they are counted. Each vector has a value for every row, unless it says otherwise.

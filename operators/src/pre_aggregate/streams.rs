@@ -97,6 +97,7 @@ impl StreamCounter {
                         rows.filter(|&row| flows.columns.sampling.get(row) != Some(Sampling::Correction));
                     tally.add(Counter::LateRecords, records.count() as u64)
                 }
+                _ if arrival.is_counted => {}
                 Some((last, last_rows)) if *last == second && last_rows.end == rows.start => {
                     last_rows.end = rows.end
                 }

@@ -10,13 +10,13 @@
 //!
 //! A round is skipped when the one before shows that it has nothing to settle.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use flowseer_schemas::Hour;
 use flowseer_schemas::messages::{Gap, Overlap, Threshold, Volume};
-use flowseer_state::devices::{self as stored, MatchTable, Round, Summary};
+use flowseer_state::devices::{self as stored, HourlyMatches, Round, Summary};
 
 use super::exchange::{Exchange, RoundName};
 use super::shard::Shard;
@@ -78,7 +78,8 @@ pub struct Close {
     /// The round that this worker has contributed to, and whose other contributions it waits for.
     pub round: RoundName,
     generation: u64,
-    pairs: MatchTable,
+    /// For the hours in which several points have seen one device.
+    layouts: BTreeMap<Hour, Layout>,
     /// For each shard, how many new senders and other new devices it may take up.
     room: Vec<[u64; 2]>,
     /// The hours that get their threshold now, which is filled in at the end.
@@ -108,7 +109,7 @@ impl Close {
             hour,
             round: RoundName::Summary,
             generation: 0,
-            pairs: MatchTable::new(),
+            layouts: BTreeMap::new(),
             room: Vec::new(),
             thresholds: Vec::new(),
             ranks: Vec::new(),
@@ -132,30 +133,32 @@ impl Close {
             });
             let Some(summaries) = summaries else { return Ok(None) };
             self.settle_summaries(&summaries, shards[0], &context.settings);
+            let pairs = pooled(summaries.iter().map(|summary| &summary.pairs)).into_iter();
+            let compared = pairs.filter(|(_, pairs)| !pairs.is_empty());
+            self.layouts =
+                compared.map(|(of, pairs)| (of, Layout::new(&mut context.rules, &pairs))).collect();
             self.round = RoundName::Overlap;
-            let layout = &mut Layout::new(&mut context.rules, &self.pairs);
-            for shard in shards.iter().filter(|_| !self.pairs.is_empty()) {
-                let overlaps = shard.compare_with_counted(layout);
+            for shard in shards.iter().filter(|_| !self.layouts.is_empty()) {
+                let overlaps = shard.compare_with_counted(&self.layouts);
                 context.exchange.contribute(hour, shard.number, Round::Overlap(overlaps))?;
             }
         }
         if self.round == RoundName::Overlap {
-            let mut overlaps = MatchTable::new();
-            if !self.pairs.is_empty() {
+            let mut overlaps = HourlyMatches::new();
+            if !self.layouts.is_empty() {
                 let parts = context.exchange.all(self.round, hour, |round| {
                     if let Round::Overlap(part) = round { Some(part) } else { None }
                 });
                 let Some(parts) = parts else { return Ok(None) };
-                parts.into_iter().for_each(|part| pool(&mut overlaps, part));
+                overlaps = pooled(parts.into_iter());
             }
             let model_context = models.model(self.generation)?.card.context as i64;
             self.tracked_since = hour + 1 - model_context;
             self.round = RoundName::Bands;
-            let layout = &mut Layout::new(&mut context.rules, &self.pairs);
             for shard in shards.iter_mut() {
                 let totals = shard.add_volumes(
                     self.room[shard.number],
-                    layout,
+                    &self.layouts,
                     &overlaps,
                     self.tracked_since,
                     &mut self.tally,
@@ -216,7 +219,6 @@ impl Close {
 
     fn settle_summaries(&mut self, summaries: &[&Summary], any_shard: &Shard, settings: &DeviceSettings) {
         self.generation = summaries[0].generation;
-        summaries.iter().for_each(|summary| pool(&mut self.pairs, &summary.pairs));
         self.room = share_room(summaries, settings.max_tracked as u64);
 
         // An hour without records is silence only if all of it was listened to. With records, quiet spells of any
@@ -268,6 +270,12 @@ impl Close {
         }
         Ok(output)
     }
+}
+
+fn pooled<'a>(shards: impl Iterator<Item = &'a HourlyMatches>) -> HourlyMatches {
+    let mut all = HourlyMatches::new();
+    shards.flatten().for_each(|(&hour, table)| pool(all.entry(hour).or_default(), table));
+    all
 }
 
 /// Senders come first, and half of all places are for senders alone. So a scan, whose targets never answer, cannot

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flowseer_schemas::messages::{Gap, Volume};
 use flowseer_schemas::{Device, Hour};
 use flowseer_state::devices::{
-    Bytes, CloseLog, CutOff, HistoryPosition, MatchTable, PairTotals, Reports, Summary, Threshold, keys,
+    Bytes, CloseLog, CutOff, HistoryPosition, HourlyMatches, PairTotals, Reports, Summary, Threshold, keys,
 };
 use flowseer_state::sums::{SENT, Side};
 use flowseer_state::{Changes, State};
@@ -16,7 +16,7 @@ use foldhash::HashSet;
 use super::cut_off;
 use super::probes::ProbeTest;
 use crate::Result;
-use crate::deduplicate::{Layout, Ledger, Overlap};
+use crate::deduplicate::{Layout, Ledger, Merged};
 use crate::history::{History, directed, sum, total};
 use crate::settings::Settings;
 use crate::tally::{Counter, Tally};
@@ -33,7 +33,7 @@ struct Newcomer {
 #[derive(Default)]
 struct Draft {
     /// For the hours that more than one point has reported.
-    overlaps: BTreeMap<Hour, Overlap>,
+    merged: BTreeMap<Hour, Merged>,
     /// Senders first, and then the heaviest.
     newcomers: Vec<Newcomer>,
     /// In order.
@@ -86,12 +86,12 @@ impl Shard {
         let observation = self.windows.begin_close(hour);
         let input = self.windows.frozen();
         self.draft = Draft { log: CloseLog { close: hour, ..CloseLog::default() }, ..Draft::default() };
-        let mut pairs = MatchTable::new();
+        let mut pairs = HourlyMatches::new();
         let mut newcomers = BTreeMap::<&Device, (bool, u64)>::new();
         for (reports, samples) in &input.hours {
-            if let Some(overlap) = self.ledger.overlap(reports, samples)? {
-                overlap.compare_pairs(&mut pairs);
-                self.draft.overlaps.insert(reports.hour, overlap);
+            if let Some(merged) = self.ledger.merge(reports, samples)? {
+                pairs.insert(reports.hour, merged.overlap(reports).compare_pairs());
+                self.draft.merged.insert(reports.hour, merged);
             }
             let places = self.history.places(reports.rows.iter().map(|(device, ..)| device));
             for ((device, _, seen), _) in reports.rows.iter().zip(places).filter(|(_, place)| place.is_none())
@@ -134,10 +134,12 @@ impl Shard {
         })
     }
 
-    pub fn compare_with_counted(&self, layout: &mut Layout<'_>) -> MatchTable {
-        let mut overlaps = MatchTable::new();
-        self.draft.overlaps.values().for_each(|overlap| overlap.compare_with_counted(layout, &mut overlaps));
-        overlaps
+    pub fn compare_with_counted(&self, layouts: &BTreeMap<Hour, Layout>) -> HourlyMatches {
+        let compare = |(reports, _): &(Reports, _)| {
+            let overlap = self.draft.merged.get(&reports.hour)?.overlap(reports);
+            Some((reports.hour, overlap.compare_with_counted(layouts.get(&reports.hour)?)))
+        };
+        self.windows.frozen().hours.iter().filter_map(compare).collect()
     }
 
     /// Adds the hour's bytes and its revisions to the history, each counted once. `room` is how many new senders, and
@@ -145,8 +147,8 @@ impl Shard {
     pub fn add_volumes(
         &mut self,
         room: [u64; 2],
-        layout: &mut Layout<'_>,
-        overlaps: &MatchTable,
+        layouts: &BTreeMap<Hour, Layout>,
+        overlaps: &HourlyMatches,
         tracked_since: Hour,
         tally: &mut Tally,
     ) -> PairTotals {
@@ -172,9 +174,13 @@ impl Shard {
         for (reports, samples) in &input.hours {
             let totals = if reports.hour == input.close { &mut pair_totals } else { &mut PairTotals::new() };
             let probes = ProbeTest::new(reports, samples);
-            let overlap = self.draft.overlaps.remove(&reports.hour);
-            let unions =
-                overlap.as_ref().map(|overlap| overlap.unions(layout, overlaps, totals)).unwrap_or_default();
+            let merged = self.draft.merged.remove(&reports.hour);
+            let unions = match (&merged, layouts.get(&reports.hour), overlaps.get(&reports.hour)) {
+                (Some(merged), Some(layout), Some(overlaps)) => {
+                    merged.overlap(reports).unions(layout, overlaps, totals)
+                }
+                _ => Vec::new(),
+            };
             let mut unions = unions.into_iter().peekable();
             let places = self.history.places(reported(reports).map(|(device, _)| device));
             let mut additions = Vec::new();
@@ -227,6 +233,7 @@ impl Shard {
         let outages = cut_off::gaps(&input.outages);
         self.history.log(&log, &mut self.unsaved)?;
         for (&of, additions) in &log.additions {
+            volumes.reserve_exact(additions.len());
             volumes.extend(self.history.volumes(of, hour + 1, additions.iter().map(|(device, _)| device)));
         }
         let left = leaving.iter().filter_map(|device| self.history.track(device));

@@ -21,7 +21,6 @@ const STEP_FACTOR: i64 = 10;
 #[derive(Default)]
 pub struct Watermark {
     pub state: PartitionWatermark,
-    /// Since the last update.
     coverage: Coverage,
     /// When collectors died while another was listening. The caller takes these out.
     pub deaths: Vec<Millis>,
@@ -155,13 +154,18 @@ impl Watermark {
         }
     }
 
-    pub fn update(&mut self) -> WatermarkUpdate {
+    /// Its coverage is all since [`Self::forget_coverage`]. A stage may hear the same twice.
+    pub fn update(&self) -> WatermarkUpdate {
         WatermarkUpdate {
             watermark: self.second(),
             last_heartbeat: self.state.last_heartbeat,
-            coverage: std::mem::take(&mut self.coverage).stored(),
+            coverage: self.coverage.stored(),
             ..WatermarkUpdate::default()
         }
+    }
+
+    pub fn forget_coverage(&mut self) {
+        self.coverage = Coverage::default();
     }
 }
 

@@ -16,6 +16,7 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::alignment::{Progress, WatermarkAlignment};
+use super::cadence::{Cadence, Movement};
 use super::dead_letters::{DeadLetters, set_aside};
 use super::host::Outbox;
 use super::idle::IdleTimer;
@@ -25,14 +26,6 @@ use crate::flows_topic::reader::FlowsReader;
 use crate::observed::Observed;
 use crate::service::metrics::METRICS;
 
-/// Nobody waits for a backlog's next seconds, and a larger batch has fewer sums for its flows.
-const BACKLOG_BATCH: Duration = Duration::from_secs(5);
-/// Such a batch stops growing at an hour of receive time, so that few windows are open downstream.
-const MAX_BATCH_SECONDS: i64 = 3_600;
-/// No window can close until a watermark moves, so a commit waits for that, but no longer than this.
-const LONGEST_BATCH: Duration = Duration::from_secs(2);
-/// A heartbeat reaches all partitions at about the same time, and one commit should take it from all.
-const STRAGGLER_WAIT: Duration = Duration::from_millis(20);
 const IDLE_REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// Of messages that are set aside in one transaction.
 const MAX_DEAD_BYTES: usize = 128 << 20;
@@ -43,8 +36,10 @@ struct Partition {
     idle_checked: Option<Instant>,
     /// Where the partition ended when it was last found idle.
     idle_end: i64,
-    /// The watermark that the stages were last told.
+    /// The watermark that the rate stage was last told.
     reported: Option<Second>,
+    /// As of the last whole commit, since other workers take it to describe the stored state.
+    stored_progress: Progress,
 }
 
 impl Partition {
@@ -65,8 +60,9 @@ pub struct AggregateRole {
     moves: Moves,
     dead_letters: DeadLetters,
     dead_bytes: usize,
-    /// How long the batch had lasted when the first watermark moved.
-    first_advance: Option<Duration>,
+    cadence: Cadence,
+    /// Whether the rate stage has been told of something that the other stages have not.
+    has_deferred: bool,
 }
 
 impl AggregateRole {
@@ -88,7 +84,8 @@ impl AggregateRole {
             alignment: WatermarkAlignment::default(),
             dead_letters: DeadLetters::default(),
             dead_bytes: 0,
-            first_advance: None,
+            cadence: Cadence::default(),
+            has_deferred: false,
         })
     }
 
@@ -100,10 +97,26 @@ impl AggregateRole {
         }
     }
 
+    fn movement(&self) -> Movement {
+        let grace = self.settings.devices.grace.as_secs() as i64;
+        let mut movement = Movement::default();
+        for (&number, partition) in &self.partitions {
+            let watermark = self.aggregator.watermark(number);
+            movement.active += usize::from(partition.idle_since.is_none());
+            movement.advanced += usize::from(watermark != partition.reported);
+            if let Some((now, before)) = watermark.zip(partition.reported) {
+                movement.seconds = movement.seconds.max(now - before);
+                movement.closes_window |= (now - grace).five_minutes() != (before - grace).five_minutes();
+            }
+        }
+        movement
+    }
+
     /// Goes on with the messages that waited for their exporters' state.
     fn release_held(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<()> {
         for &number in self.partitions.keys() {
             let Some(held) = self.moves.release(number, input, &mut self.aggregator)? else { continue };
+            self.aggregator.set_counted(number, input.is_read_again(number, held.offset));
             if let Err(fault) = self.aggregator.accept(number, held.message())? {
                 self.dead_letters
                     .of_held_message(held.message(), fault)
@@ -115,15 +128,25 @@ impl AggregateRole {
         Ok(())
     }
 
-    /// Returns the partitions that have just been found idle.
-    fn find_idle(&mut self, input: &Input<'_>) -> Vec<u32> {
-        let mut found = Vec::new();
-        for (&number, partition) in &mut self.partitions {
+    /// Returns whether that has moved a watermark.
+    fn follow_pending_jumps(&mut self) -> bool {
+        let mut has_moved = false;
+        for (&number, partition) in &self.partitions {
             // This waits longer than the idle rule, since a collector with a good clock may only be between flushes.
             if partition.idle_since.is_some_and(|since| since.elapsed() > self.idle_after) {
+                let before = self.aggregator.watermark(number);
                 self.aggregator.follow_pending_jump(number);
+                has_moved |= self.aggregator.watermark(number) != before;
             }
-            if partition.needs_idle_check() {
+        }
+        has_moved
+    }
+
+    /// Returns the partitions that have just been found idle. With `checks_all`, none waits for its turn.
+    fn find_idle(&mut self, input: &Input<'_>, checks_all: bool) -> Vec<u32> {
+        let mut found = Vec::new();
+        for (&number, partition) in &mut self.partitions {
+            if partition.needs_idle_check() || (checks_all && partition.idle.is_quiet()) {
                 // The end is asked for first, so that all before it has been read.
                 let end = input.end_offset(number);
                 partition.idle_end = end.unwrap_or(0);
@@ -157,7 +180,14 @@ impl Role<Observed> for AggregateRole {
             let idle = IdleTimer::new(self.idle_after);
             self.partitions.insert(
                 number,
-                Partition { idle, idle_since: None, idle_checked: None, idle_end: 0, reported: None },
+                Partition {
+                    idle,
+                    idle_since: None,
+                    idle_checked: None,
+                    idle_end: 0,
+                    reported: None,
+                    stored_progress: Progress::Unknown,
+                },
             );
         }
         self.moves = Moves::restore(self.wiring().input, &state, owned, &self.aggregator)?;
@@ -177,6 +207,8 @@ impl Role<Observed> for AggregateRole {
     ) -> Result<()> {
         let number = message.partition() as u32;
         let before = self.aggregator.watermark(number);
+        self.cadence.hear();
+        self.aggregator.set_counted(number, input.is_read_again(number, message.offset()));
         let outcome = match self.reader.read(message) {
             Ok(read)
                 if self.moves.admit((number, message.offset()), read, input, &mut self.aggregator)? =>
@@ -209,28 +241,15 @@ impl Role<Observed> for AggregateRole {
         if elapsed < commit_interval / 2 {
             return commit_interval;
         }
-        let mut advanced = 0;
-        let mut active = 0;
-        let mut lead = 0;
-        for (&number, partition) in &self.partitions {
-            let watermark = self.aggregator.watermark(number);
-            if self.moves.held(number).is_some()
+        let needs_attention = |(&number, partition): (&u32, &Partition)| {
+            self.moves.held(number).is_some()
                 || self.alignment.ahead.contains(&number)
                 || partition.needs_idle_check()
-            {
-                return commit_interval;
-            }
-            active += usize::from(partition.idle_since.is_none());
-            advanced += usize::from(watermark != partition.reported);
-            lead = lead.max(watermark.zip(partition.reported).map_or(0, |(now, before)| now - before));
-        }
-        let wanted = match advanced {
-            0 => LONGEST_BATCH,
-            _ if is_backlog && lead < MAX_BATCH_SECONDS => BACKLOG_BATCH,
-            _ if advanced >= active => Duration::ZERO,
-            _ => *self.first_advance.get_or_insert(elapsed) + STRAGGLER_WAIT,
         };
-        wanted.max(commit_interval)
+        if self.partitions.iter().any(needs_attention) {
+            return commit_interval;
+        }
+        self.cadence.batch_time(self.movement(), elapsed, is_backlog).max(commit_interval)
     }
 
     fn is_at_barrier(&self) -> bool {
@@ -238,15 +257,26 @@ impl Role<Observed> for AggregateRole {
     }
 
     fn work(&mut self, input: &mut Input<'_>, outbox: &mut Outbox) -> Result<Work> {
-        self.first_advance = None;
-        self.dead_bytes = 0;
         self.moves.begin(input)?;
         self.release_held(input, outbox)?;
-        let idle = self.find_idle(input);
-        let count = input.partition_count(self.wiring().input)?;
-        let mut aggregated = self.aggregator.take(self.partitions.keys().copied(), count)?;
+        let must_be_whole = self.follow_pending_jumps()
+            || outbox.urgent
+            || outbox.count() > 0
+            || input.is_stopping
+            || self.is_at_barrier();
+        self.dead_bytes = 0;
+        outbox.is_partial = self.cadence.end_batch(self.movement(), must_be_whole);
+        let sends_deferred = !outbox.is_partial && self.has_deferred;
+        self.has_deferred = outbox.is_partial;
 
-        let mut has_news = aggregated.has_sums() || !idle.is_empty();
+        let idle = self.find_idle(input, sends_deferred);
+        let count = input.partition_count(self.wiring().input)?;
+        let owned = self.partitions.keys().copied();
+        let mut aggregated = match outbox.is_partial {
+            true => self.aggregator.take_counts(owned, count)?,
+            false => self.aggregator.take(owned, count)?,
+        };
+        let mut has_news = aggregated.has_sums() || !idle.is_empty() || sends_deferred;
         for (update, partition) in aggregated.updates.iter_mut().zip(self.partitions.values_mut()) {
             update.idle = idle.contains(&update.partition);
             has_news |= update.watermark != partition.reported || update.coverage != Default::default();
@@ -268,9 +298,13 @@ impl Role<Observed> for AggregateRole {
             ..Observed::default()
         });
 
-        let progress = self.partitions.keys().map(|&number| (number, self.progress(number))).collect();
+        let progress: BTreeMap<_, _> =
+            self.partitions.keys().map(|&number| (number, self.progress(number))).collect();
         self.alignment.update(&progress, count, input);
-        for &number in self.partitions.keys() {
+        for (&number, partition) in &mut self.partitions {
+            if !outbox.is_partial {
+                partition.stored_progress = progress[&number];
+            }
             input.set_paused(
                 number,
                 self.alignment.ahead.contains(&number) || self.moves.held(number).is_some(),
@@ -280,6 +314,7 @@ impl Role<Observed> for AggregateRole {
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<()> {
+        self.cadence.note_whole_commit();
         self.moves.save(changes)?;
         Ok(self.aggregator.save(changes)?)
     }
@@ -289,6 +324,6 @@ impl Role<Observed> for AggregateRole {
     }
 
     fn note(&self, partition: u32) -> String {
-        self.progress(partition).note()
+        self.partitions.get(&partition).map_or(Progress::Unknown, |own| own.stored_progress).note()
     }
 }

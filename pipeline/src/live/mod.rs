@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod alignment;
+mod cadence;
 mod dead_letters;
 pub mod deployment;
 mod device_models;

@@ -22,6 +22,7 @@ const VALUES_PER_MESSAGE: usize = 9_000;
 
 /// Only the last message for a shard carries the watermarks, so no window closes before all its sums are in.
 pub fn send(stamp: Stamp, aggregated: &mut Aggregated, outbox: &mut Outbox) -> Result<()> {
+    let is_partial = outbox.is_partial;
     let mut push = |topic, partition, value| {
         let message = Outgoing::new(topic, Some(MESSAGE_KEY.to_vec()), Some(value));
         outbox.messages.push(Outgoing { partition: Some(partition), ..message });
@@ -47,6 +48,9 @@ pub fn send(stamp: Stamp, aggregated: &mut Aggregated, outbox: &mut Outbox) -> R
                 flowseer_state::encode(&Stamped(stamp, RateCounts { streams, update }))?,
             );
         }
+    }
+    if is_partial {
+        return Ok(());
     }
     for (shard, sums) in (0..).zip(aggregated.device_sums()) {
         let (full, points) = pack(sums.points.into_iter().flat_map(cut));
