@@ -43,7 +43,7 @@ acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") b
     "{{ python }}" -m pytest -q -s -m long training/tests
 
 # Test the Helm chart on a real API server, and run its pods' commands on real Kafka; `-m long` retrains
-k8s-test *arguments: (setup "build checkout kafka kubernetes onnxruntime programs promtool python") build
+k8s-test *arguments: (setup "build checkout kafka kubernetes onnxruntime programs prometheus python") build
     scripts/with-kafka "{{ python }}" -m pytest -q k8s/tests "$@"
 
 # Measure speed beside peers; `./just bench --help` lists the benchmarks

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: flowseer
-description: Forecasts device activity, elephants and flow rates from NetFlow in Kafka
+description: Forecasts device activity, elephants, flow rates and link loads from NetFlow in Kafka
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -24,6 +24,9 @@ kafkaSecrets: {}
 #  certificate:  with key, and perhaps keyPassword, for mutual TLS
 #  client:       by librdkafka setting, such as ssl.keystore.password
 
+# The CSV file of the setting devices.names, as {name: CONFIGMAP, key: KEY} of an existing ConfigMap.
+deviceNames: {}
+
 # For all pods. Each component below takes the same keys, which replace these.
 pods:
   target: cpu  # of the image: cpu, cuda or train
@@ -46,7 +49,7 @@ pods:
 
 listenAddress: 0.0.0.0  # of HTTP; "[::]" where pods have only IPv6
 
-# False: `worker` plays all three roles. True: `aggregate`, `devices` and `rates` each get a Deployment.
+# False: `worker` plays all four roles. True: `aggregate`, `devices`, `rates` and `loads` each get a Deployment.
 perRole: false
 
 # No CPU limits: the devices role takes all the cores that it may for some seconds an hour.
@@ -74,6 +77,12 @@ rates:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}
 
+loads:
+  replicas: 1  # further ones stand by
+  resources:   # the limit allows 5,000 groups, which take about 1 GB
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1536Mi}
+
 autoscaling:  # of aggregate; needs perRole
   by: none           # lag (with KEDA) or cpu
   minReplicas: 1
@@ -94,7 +103,7 @@ collect:  # needs settings.collect.allowed
     requests: {cpu: 200m, memory: 384Mi}
     limits: {memory: 512Mi}
 
-serve:
+serve:  # the dashboard, the API, and the metrics of forecasts, anomalies and overruns
   enabled: false
   replicas: 1
   token: {}  # {name: SECRET, key: KEY}; by default one is generated, and kept over upgrades
@@ -118,7 +127,7 @@ backtest:  # a Job, which runs again whenever its pod changes
 retrain:  # a CronJob
   enabled: false
   schedule: 17 3 * * 0  # UTC
-  from: now-21days      # the flows topic has to keep 9 days more than this
+  from: now-21days      # within settings.kafka.series_retention, with two weeks to spare for the warm-up
   arguments: []         # of `flowseer train`
   deadlineSeconds: 43200
   target: train
@@ -141,4 +150,10 @@ monitoring:
     enabled: false
     rateAgeSeconds: 60      # normally a second and rates.grace
     deviceAgeSeconds: 4500  # normally up to an hour and devices.grace
+    loadAgeSeconds: 900     # normally 2 to 7 minutes
     lagMessages: 100000
+    # The rest need serve.enabled.
+    fillChance: 0.5         # that a group's load is above its capacity in some five minutes
+    fillHorizon: 1h         # how far ahead: 15m, 1h, 6h or 24h
+    fillForSeconds: 360     # how long that has to hold; more than 300 takes two forecasts in a row
+    overrunDevices: 1       # the fewest devices with an overrun in the present hour that raise an alert

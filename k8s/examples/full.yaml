@@ -3,7 +3,6 @@ settings:
   kafka:
     brokers: kafka-0.kafka.kafka.svc:9092,kafka-1.kafka.kafka.svc:9092
     partitions: 6
-    retention: 30days  # of all new topics; retraining needs it of the flows topic
   collect:
     allowed: [192.0.2.0/24]
   devices:
@@ -11,6 +10,13 @@ settings:
   exporters:
     - addresses: [192.0.2.200]
       default_sampling_rate: 1000
+  groups:
+    uplink:
+      interfaces: [if3@192.0.2.1, if7@192.0.2.2]
+      capacity: 10 Gbit/s
+    campus:
+      networks: [10.20.0.0/16]
+      steps: 288  # a day ahead
 
 perRole: true
 autoscaling:
@@ -19,6 +25,8 @@ autoscaling:
 devices:  # they share the devices
   replicas: 2
 rates:  # one works, and one stands by
+  replicas: 2
+loads:  # likewise
   replicas: 2
 collect:
   enabled: true

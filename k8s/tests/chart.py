@@ -13,7 +13,8 @@ from harness import REPOSITORY
 
 CACHE = Path(os.environ["FLOWSEER_CACHE"])
 TOOLS = CACHE / "kubernetes/bin"
-PROMTOOL = CACHE / "promtool/usr/bin/promtool"
+PROMETHEUS_TOOLS = CACHE / "prometheus/usr/bin"
+PROMTOOL = PROMETHEUS_TOOLS / "promtool"
 CHART = REPOSITORY / "k8s/chart"
 EXAMPLES = {path.stem: path for path in sorted((REPOSITORY / "k8s/examples").glob("*.yaml"))}
 

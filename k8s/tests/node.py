@@ -17,12 +17,13 @@ LOOPBACK = {"0.0.0.0": "127.0.0.1", "[::]": "127.0.0.2"}
 
 
 class Pod:
-    def __init__(self, sandbox, manifest, component, secrets=None):
-        """`secrets` are those that exist before the chart is installed, as {name: {key: text}}."""
+    def __init__(self, sandbox, manifest, component, secrets=None, config_maps=None):
+        """`secrets` and `config_maps` exist before the chart is installed. Each is {name: {key: text}}."""
         self.sandbox, self.spec = sandbox, manifest.pods()[component]["spec"]
         self.folder = Path(tempfile.mkdtemp(prefix=f"{component}-", dir=sandbox.folder))
         self.container, self.ports = self.spec["containers"][0], defaultdict(free_port)
         self.maps = {item["metadata"]["name"]: item["data"] for item in manifest.all("ConfigMap").values()}
+        self.maps |= config_maps or {}
         self.secrets = dict(secrets or {})
         for item in manifest.all("Secret").values():
             decoded = {key: base64.b64decode(value).decode() for key, value in item["data"].items()}
@@ -32,6 +33,8 @@ class Pod:
         match volume:
             case {"emptyDir": _}:
                 return {}
+            case {"configMap": {"name": name, "items": items}}:
+                return {item["path"]: self.maps[name][item["key"]] for item in items}
             case {"configMap": {"name": name}}:
                 return self.maps[name]
             case {"secret": {"secretName": name, "items": items} | {"name": name, "items": items}}:

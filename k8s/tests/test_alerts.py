@@ -30,8 +30,22 @@ def answers(by, hits):
     return {f'device_answers_total task="active",by="{by}",kind="{kind}"': series[kind] for kind in series}
 
 
+def served(series, values):
+    """The same series from two replicas of serve."""
+    name, _, labels = series.partition(" ")
+    return {f'{name} pod="serve-{replica}",{labels}': values for replica in "ab"}
+
+
+def chance(group, direction, horizon):
+    return f'group_over_capacity_probability group="{group}",direction="{direction}",horizon="{horizon}"'
+
+
 RATES, DEVICES = 'forecast_age_seconds role="rates"', 'forecast_age_seconds role="devices"'
-ROLES = ["aggregate", "devices", "rates"]
+LOADS = 'forecast_age_seconds role="loads"'
+ROLES = ["aggregate", "devices", "rates", "loads"]
+FORECASTS_ARE_FRESH = {RATES: steady(1), DEVICES: steady(3720), LOADS: steady(420)}
+ROLES_ARE_UP = {f'owned_partitions role="{role}"': steady(1) for role in ROLES}
+SERVICES_ARE_UP = {"buffered_messages": steady(0), "groups_not_exported": steady(0)}
 LOSSES = ["buffer_drops", "kernel_drops", "lost_messages", "over_device_limit_bytes", "refused_models"]
 SHARES = {
     "late_records": "records",
@@ -48,8 +62,10 @@ STORIES = [
         {"role": "devices"},
         {f'{DEVICES},pod="working"': steady(3720), f'{DEVICES},pod="stuck"': (3720, 5000)},
     ),
-    Story("ForecastsMissing", {"role": "rates"}, {RATES: (1, None), DEVICES: steady(3720)}),
-    Story("ForecastsMissing", {"role": "devices"}, {RATES: steady(1), DEVICES: (3720, None)}),
+    Story("ForecastsStale", {"role": "loads"}, FORECASTS_ARE_FRESH | {LOADS: (420, 1000)}),
+    Story("ForecastsMissing", {"role": "rates"}, FORECASTS_ARE_FRESH | {RATES: (1, None)}),
+    Story("ForecastsMissing", {"role": "devices"}, FORECASTS_ARE_FRESH | {DEVICES: (3720, None)}),
+    Story("ForecastsMissing", {"role": "loads"}, FORECASTS_ARE_FRESH | {LOADS: (420, None)}),
     *(
         Story(
             "RoleDown",
@@ -58,16 +74,14 @@ STORIES = [
                 f'owned_partitions role="{each}",pod="active"': (1, fault if each == role else 1)
                 for each in ROLES
             }
-            | {f'owned_partitions role="{role}",pod="standby"': (0, fault), "buffered_messages": steady(0)},
+            | {f'owned_partitions role="{role}",pod="standby"': (0, fault)}
+            | SERVICES_ARE_UP,
         )
         for role in ROLES
         for fault in [0, None]
     ),
-    Story(
-        "RoleDown",
-        {"role": "collect"},
-        {f'owned_partitions role="{role}"': steady(1) for role in ROLES} | {"buffered_messages": (0, None)},
-    ),
+    Story("RoleDown", {"role": "collect"}, ROLES_ARE_UP | SERVICES_ARE_UP | {"buffered_messages": (0, None)}),
+    Story("RoleDown", {"role": "serve"}, ROLES_ARE_UP | SERVICES_ARE_UP | {"groups_not_exported": (0, None)}),
     Story(
         "Lagging",
         {"role": "aggregate"},
@@ -104,6 +118,24 @@ STORIES = [
         answers("model", (90, 60)) | answers("last_hour", steady(50)) | answers("yesterday", steady(80)),
         step_minutes=20,
     ),
+    Story(
+        "GroupWillFill",
+        {"group": "uplink", "direction": "in"},
+        served(chance("uplink", "in", "1h"), (0.4, 0.5))
+        | served(chance("uplink", "in", "6h"), steady(0.9))
+        | served(chance("uplink", "out", "1h"), steady(0.3)),
+    ),
+    Story(
+        "RateAnomaly",
+        {"stream": "web", "kind": "surge"},
+        served('recent_anomalies stream="web",kind="surge"', (None, 1)),
+    ),
+    Story(
+        "LoadAnomaly",
+        {"group": "if3@192.0.2.1", "direction": "out", "kind": "drop"},
+        served('recent_load_anomalies group="if3@192.0.2.1",direction="out",kind="drop"', (None, 1)),
+    ),
+    Story("Overruns", {}, served("overrun_devices", (0, 1))),
 ]
 
 
@@ -125,6 +157,31 @@ def manifest():
 
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: "-".join([story.alert, *story.labels.values()]))
 def test_an_alert_fires_and_clears(manifest, tmp_path, story):
+    check_story(manifest, tmp_path, story)
+
+
+def test_the_values_set_the_chance_and_the_horizon(tmp_path):
+    manifest = render("full", monitoring={"alerts": {"fillChance": 0.2, "fillHorizon": "24h"}})
+    # A group with the default steps has no horizon of 24 hours, and is judged by its longest.
+    for horizon in ["6h", "24h"]:
+        series = served(chance("uplink", "in", horizon), (0.15, 0.25))
+        check_story(
+            manifest, tmp_path, Story("GroupWillFill", {"group": "uplink", "direction": "in"}, series)
+        )
+
+
+def test_the_values_set_how_many_overruns_are_normal(tmp_path):
+    manifest = render("full", monitoring={"alerts": {"overrunDevices": 10}})
+    check_story(manifest, tmp_path, Story("Overruns", {}, served("overrun_devices", (9, 10))))
+
+
+def test_without_serve_no_alert_reads_its_metrics(manifest):
+    left = render("full", serve={"enabled": False}).alerts()
+    gone = {rule["alert"].removeprefix("Flowseer") for rule in manifest.alerts() if rule not in left}
+    assert gone == {"GroupWillFill", "RateAnomaly", "LoadAnomaly", "Overruns", "RoleDown"}
+
+
+def check_story(manifest, tmp_path, story):
     name, step = f"Flowseer{story.alert}", f"{story.step_minutes}m"
     rules = [rule for rule in manifest.alerts() if rule["alert"] == name]
     (tmp_path / "rules.json").write_text(json.dumps({"groups": [{"name": "flowseer", "rules": rules}]}))

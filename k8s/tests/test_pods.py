@@ -1,30 +1,23 @@
 """The rendered commands, environment and settings, as local processes against real Kafka."""
 
-import os
 import re
 import socket
 import struct
 import time
-import uuid
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from chart import CACHE, render, tool
-from harness import REPOSITORY, needs, wait_until
+from harness import REPOSITORY, wait_until
 from loopback import certificate, free_port
 from node import Pod, succeeded
 
 TOKEN = "0123456789abcdef0123"
 SECRETS = {"flowseer-dashboard": {"token": TOKEN}}
 TRAFFIC = "generate --devices 20 --flows-per-second 2"
-
-
-@pytest.fixture
-def settings():
-    brokers = needs("the Kafka that ./just k8s-test starts", os.environ.get("FLOWSEER_KAFKA__BROKERS"))
-    kafka = {"brokers": brokers, "prefix": f"test-{uuid.uuid4().hex[:8]}"}
-    return {"kafka": kafka, "collect": {"allowed": ["127.0.0.1"]}}
+# These are absent unless there has just been an event.
+EVENT_METRICS = {"flowseer_recent_anomalies", "flowseer_recent_load_anomalies"}
 
 
 def start(sandbox, manifest, components, secrets=SECRETS):
@@ -64,14 +57,14 @@ def stop(pods):
 
 
 def unknown_selectors(queries, scrape):
-    """The selectors in the queries that match no sample, apart from the labels that Prometheus adds."""
+    """The selectors that match no sample, apart from Prometheus's labels and Grafana's variables."""
     unknown = set()
     for name, matchers in re.findall(r"(flowseer_\w+)(?:\{(.*?)\})?", "\n".join(queries)):
         samples = re.findall(rf"^{name}(?:\{{(.*)\}})? ", scrape, re.MULTILINE)
         for label, value in re.findall(r'(\w+)=~?"(.*?)"', matchers):
-            if label not in ("namespace", "job"):
+            if label not in ("namespace", "job") and not value.startswith("$"):
                 samples = [sample for sample in samples if re.search(f'{label}="({value})"', sample)]
-        if not samples:
+        if not samples and name not in EVENT_METRICS:
             unknown.add((name, matchers))
     return unknown
 
@@ -94,15 +87,23 @@ def test_one_worker_forecasts_and_takes_what_collect_receives(sandbox, settings)
 
 
 def test_a_pod_for_each_role_forecasts_and_has_what_the_monitors_read(sandbox, settings):
+    # Only a group that will be full has all the metrics.
+    settings["groups"] = {"network": {"capacity": "1 kbit/s"}}
     manifest = render("full", settings=settings)
-    pods = start(sandbox, manifest, "aggregate devices rates serve")
+    pods = start(sandbox, manifest, "aggregate devices rates loads serve")
     pods["aggregate"].exec(f"{TRAFFIC} --duration 9h --live")
     wait_for_forecasts(pods["serve"], TOKEN)
+
+    def with_fresh_forecasts():
+        page = pods["serve"].metrics()
+        return page if "group_full_in_seconds{" in page and "forecast_flows_per_second{" in page else None
+
+    forecasts = wait_until("serve exposes fresh forecasts", with_fresh_forecasts)
     pods |= start(sandbox, manifest, "collect")
 
     queries = [rule["expr"] for rule in manifest.alerts()] + manifest.dashboard_queries()
     assert unknown_selectors(queries, "")
-    assert not unknown_selectors(queries, "".join(pod.metrics() for pod in pods.values()))
+    assert not unknown_selectors(queries, forecasts + "".join(pod.metrics() for pod in pods.values()))
 
     [trigger] = manifest.all("ScaledObject")["aggregate"]["spec"]["triggers"]
     servers, group, topic = (
@@ -178,7 +179,7 @@ def test_the_pods_log_in_with_strimzis_secrets(sandbox):
 @pytest.mark.long
 def test_retraining_rolls_out_only_what_scores_better(sandbox, settings):
     settings["rates"] = {"streams": {"all": "incoming"}}
-    pods = start(sandbox, render("full", settings=settings), "aggregate rates devices")
+    pods = start(sandbox, render("full", settings=settings), "aggregate rates devices loads")
     pods["aggregate"].exec(f"{TRAFFIC} --flush-seconds 20 --duration 90m --live")
     metrics = pods["rates"].metrics
     wait_until("the history is read", lambda: re.search(r'age_seconds{role="rates"} \d\.', metrics()))

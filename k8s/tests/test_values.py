@@ -6,10 +6,35 @@ from chart import EXAMPLES, Refused, render
 from node import Pod, succeeded
 
 SOURCE = {"name": "login", "key": "value"}
+NAMES = {"name": "inventory", "key": "hosts.csv"}
+LOAD_SETTINGS = {
+    "kafka": {"series_retention": "60days"},
+    "loads": {"steps": 144, "max_interfaces": 2000},
+    "groups": {
+        "if3@192.0.2.1": {"interfaces": ["if3@192.0.2.1"], "capacity": "2.5 Gbit/s"},
+        "campus.key": {"networks": ["10.20.0.0/16"], "capacity_in": "10 Gbit/s", "steps": 288},
+    },
+}
 
 
 def test_the_default_is_one_deployment():
     assert list(render(settings={"kafka": {"brokers": "kafka"}}).pods()) == ["worker"]
+
+
+def test_values_that_do_not_name_loads_run_that_role():
+    assert "loads" not in EXAMPLES["gpu"].read_text() + EXAMPLES["plain"].read_text()
+    manifest = render("gpu")
+    assert manifest.pods()["loads"]["spec"]["containers"][0]["args"] == ["run", "--role", "loads"]
+    assert manifest.all("Deployment")["loads"]["spec"]["replicas"] == 1
+    assert "loads" in manifest.all("PodDisruptionBudget")
+    # Without --role, a worker plays every role.
+    assert render("plain").pods()["worker"]["spec"]["containers"][0]["args"] == ["run"]
+
+
+def test_retraining_reads_the_published_series():
+    backtest = render("full").pods()["retrain"]["spec"]["initContainers"][0]["args"]
+    assert backtest[:4] == ["backtest", "--published", "--from", "now-21days"]
+    assert "--topic" not in backtest
 
 
 def test_device_workers_keep_their_number_while_aggregate_is_scaled():
@@ -28,6 +53,31 @@ def test_settings_keep_their_types(sandbox):
     manifest = render("gpu", settings=settings)
     assert {section: manifest.settings()[section] for section in settings} == settings
     assert "max_tracked = 20000000\n" in succeeded(Pod(sandbox, manifest, "devices").exec("settings"))
+
+
+def test_groups_keep_their_names():
+    rendered = render("plain", settings=LOAD_SETTINGS).settings()
+    assert rendered["groups"] == LOAD_SETTINGS["groups"]
+    assert rendered["loads"] == LOAD_SETTINGS["loads"]
+    assert rendered["kafka"]["series_retention"] == "60days"
+
+
+def test_flowseer_takes_the_groups(sandbox):
+    shown = succeeded(Pod(sandbox, render("gpu", settings=LOAD_SETTINGS), "loads").exec("settings"))
+    assert all(name in shown for name in LOAD_SETTINGS["groups"])
+
+
+def test_every_pod_reads_the_device_names_from_a_config_map(sandbox):
+    manifest = render("plain", deviceNames=NAMES, backtest={"enabled": True}, retrain={"enabled": True})
+    assert manifest.settings()["devices"]["max_tracked"]
+
+    def read(component, table):
+        pod = Pod(sandbox, manifest, component, config_maps={"inventory": {"hosts.csv": table}})
+        return pod.exec("settings")
+
+    for component in manifest.pods():
+        assert "device-names/names.csv" in succeeded(read(component, "prefix,name\n10.1.0.0/16,lab\n"))
+    assert read("worker", "prefix,name\nno prefix,lab\n").wait() != 0
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -92,6 +142,11 @@ def test_harmless_client_settings_pass():
         ({"serve": {"token": "0123456789abcdef"}}, "token"),
         ({"kafkaSecrets": {"certificate": SOURCE}}, "key"),
         ({"autoscaling": {"by": "cpu"}}, "needs perRole"),
+        ({"loads": None}, "loads"),
+        ({"deviceNames": {"name": "inventory"}}, "deviceNames"),
+        ({"deviceNames": NAMES, "settings": {"devices": {"names": "names.csv"}}}, "only one of them"),
+        ({"monitoring": {"alerts": {"fillChance": 50}}}, "fillChance"),
+        ({"monitoring": {"alerts": {"fillHorizon": "2h"}}}, "fillHorizon"),
     ],
 )
 def test_a_mistake_is_named(values, complaint):

@@ -26,7 +26,7 @@ labels:
 
 {{/* The components that are Deployments, with spaces between. */}}
 {{- define "flowseer.deployments" -}}
-{{ .Values.perRole | ternary "aggregate devices rates" "worker" }}
+{{ .Values.perRole | ternary "aggregate devices rates loads" "worker" }}
 {{- if .Values.collect.enabled }} collect{{ end }}
 {{- if .Values.serve.enabled }} serve{{ end }}
 {{- end }}

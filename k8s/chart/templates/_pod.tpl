@@ -44,6 +44,12 @@ spec:
               items: [{key: {{ quote $source.key }}, path: {{ quote $file }}}]
           {{- end }}
     {{- end }}
+    {{- with .root.Values.deviceNames }}
+    - name: device-names
+      configMap:
+        name: {{ quote .name }}
+        items: [{key: {{ quote .key }}, path: names.csv}]
+    {{- end }}
     {{- range concat (.volumes | default list) $options.volumes }}
     - {{ toJson . }}
     {{- end }}
@@ -70,6 +76,9 @@ spec:
     - {name: tmp, mountPath: /tmp}
     {{- if include "flowseer.kafkaSecrets" .root | fromJson }}
     - {name: kafka, mountPath: /etc/flowseer/kafka, readOnly: true}
+    {{- end }}
+    {{- if .root.Values.deviceNames }}
+    - {name: device-names, mountPath: /etc/flowseer/device-names, readOnly: true}
     {{- end }}
     {{- range concat (.mounts | default list) $options.volumeMounts }}
     - {{ toJson . }}

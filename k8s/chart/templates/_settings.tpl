@@ -1,10 +1,16 @@
-{{/* The TOML file: `settings`, and the paths at which `kafkaSecrets` are mounted. */}}
+{{/* The TOML file: `settings`, and the paths at which `kafkaSecrets` and `deviceNames` are mounted. */}}
 {{- define "flowseer.settings" -}}
 {{- $settings := deepCopy .Values.settings }}
 {{- $places := dict "password" "sasl.password_file" "ca" "tls.ca_file" "certificate" "tls.certificate_file" "key" "tls.key_file" "keyPassword" "tls.key_password_file" }}
 {{- range $file, $_ := include "flowseer.kafkaSecrets" . | fromJson }}
   {{- $place := get $places $file | default (print "client_files." (trimPrefix "client." $file)) | splitn "." 2 }}
   {{- $_ := mergeOverwrite $settings.kafka (dict $place._0 (dict $place._1 (print "/etc/flowseer/kafka/" $file))) }}
+{{- end }}
+{{- if .Values.deviceNames }}
+  {{- if dig "devices" "names" "" $settings }}
+    {{- fail "deviceNames sets settings.devices.names, so give only one of them" }}
+  {{- end }}
+  {{- $_ := mergeOverwrite $settings (dict "devices" (dict "names" "/etc/flowseer/device-names/names.csv")) }}
 {{- end }}
 {{- include "flowseer.tomlLines" (list "" $settings) | trim }}
 {{- end }}

@@ -11,7 +11,7 @@ spec:
   groups:
     - name: flowseer
       rules:
-        {{- range $role, $age := dict "rates" $limits.rateAgeSeconds "devices" $limits.deviceAgeSeconds }}
+        {{- range $role, $age := dict "rates" $limits.rateAgeSeconds "devices" $limits.deviceAgeSeconds "loads" $limits.loadAgeSeconds }}
         {{- $series := printf "flowseer_forecast_age_seconds{%s, role=%q}" $ours $role }}
         {{- /* Each devices worker forecasts its own shards, so one that is stuck must not hide behind the rest. */}}
         - alert: FlowseerForecastsStale
@@ -20,6 +20,7 @@ spec:
           labels: {severity: critical, role: {{ $role }}}
           annotations:
             summary: The newest forecast of {{ $role }}{{ if eq $role "devices" }} in some shard{{ end }} is over {{ int $age }} seconds old.
+              {{- if eq $role "loads" }} No alert can warn of a full group meanwhile. Look at the lag and the log of that role.{{ end }}
         {{- /* A new role has no age until its first window closes. */}}
         - alert: FlowseerForecastsMissing
           expr: absent({{ $series }})
@@ -29,7 +30,7 @@ spec:
             summary: No worker reports a forecast of {{ $role }}.
         {{- end }}
 
-        {{- range list "aggregate" "devices" "rates" }}
+        {{- range list "aggregate" "devices" "rates" "loads" }}
         {{- $series := printf "flowseer_owned_partitions{%s, role=%q}" $ours . }}
         - alert: FlowseerRoleDown
           expr: sum by ({{ $by }}, role) ({{ $series }}) == 0 or absent({{ $series }})
@@ -106,4 +107,51 @@ spec:
           labels: {severity: info}
           annotations:
             summary: 'Over a day, the F1 of {{ "{{ $labels.task }}" }} is below that of a baseline. Retrain the model.'
+
+        {{- /* The rest read the metrics of serve. Its replicas all give the same series, hence `max`. */}}
+        {{- if .Values.serve.enabled }}
+        - alert: FlowseerRoleDown
+          expr: absent(flowseer_groups_not_exported{ {{- $ours }}})
+          for: 5m
+          labels: {severity: warning, role: serve}
+          annotations:
+            summary: No pod of serve runs, or none is scraped. The alerts for full groups, anomalies and overruns cannot fire.
+
+        {{- /* A group has no series for a horizon beyond its steps, so the shorter horizons count too. */}}
+        {{- $horizons := get (dict "15m" "15m" "1h" "15m|1h" "6h" "15m|1h|6h" "24h" "15m|1h|6h|24h") $limits.fillHorizon }}
+        - alert: FlowseerGroupWillFill
+          expr: |
+            max by ({{ $by }}, group, direction) (
+              flowseer_group_over_capacity_probability{ {{- $ours }}, horizon=~{{ quote $horizons }}}) >= {{ $limits.fillChance }}
+          for: {{ int $limits.fillForSeconds }}s
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              {{ "{{ $labels.group }} ({{ $labels.direction }})" }} has a chance of {{ "{{ $value | humanizePercentage }}" }}
+              of passing its capacity within {{ $limits.fillHorizon }}. Move or limit traffic, or add capacity.
+
+        {{- /* serve shows an event until five minutes after its end, so a short one is not missed between scrapes. */}}
+        - alert: FlowseerRateAnomaly
+          expr: max by ({{ $by }}, stream, kind) (flowseer_recent_anomalies{ {{- $ours }}}) > 0
+          labels: {severity: info}
+          annotations:
+            summary: >-
+              The stream {{ "{{ $labels.stream }} has had a {{ $labels.kind }}" }} in flows within the last five minutes.
+              Its event in the anomalies topic names the likely causes.
+
+        - alert: FlowseerLoadAnomaly
+          expr: max by ({{ $by }}, group, direction, kind) (flowseer_recent_load_anomalies{ {{- $ours }}}) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              The load of {{ "{{ $labels.group }} ({{ $labels.direction }}) has had a {{ $labels.kind }}" }}, far outside its forecast.
+              Check the link and its exporter, and look into the flows with `flowseer query`.
+
+        - alert: FlowseerOverruns
+          expr: max by ({{ $by }}) (flowseer_overrun_devices{ {{- $ours }}}) >= {{ int $limits.overrunDevices }}
+          labels: {severity: info}
+          annotations:
+            summary: >-
+              {{ "{{ $value }}" }} of the devices moved far more in this hour than was forecast. The overruns topic names them.
+        {{- end }}
 {{- end }}

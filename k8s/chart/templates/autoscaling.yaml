@@ -1,7 +1,7 @@
 {{- $scaling := .Values.autoscaling }}
 {{- if ne $scaling.by "none" }}
 {{- if not .Values.perRole }}
-  {{- fail "autoscaling needs perRole: true, or each change would pause devices and rates too" }}
+  {{- fail "autoscaling needs perRole: true, or each change would pause the other roles too" }}
 {{- end }}
 {{- $kafka := .Values.settings.kafka }}
 {{- $name := print (include "flowseer.name" $) "-aggregate" }}

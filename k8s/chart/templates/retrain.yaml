@@ -1,7 +1,8 @@
 {{- if .Values.retrain.enabled }}
 {{- $job := .Values.retrain }}
 {{- $pod := dict "root" $ "component" "retrain" "volumes" (list (dict "name" "results" "emptyDir" dict)) "mounts" (list (dict "name" "results" "mountPath" "/results")) }}
-{{- $backtest := list "backtest" "--topic" (include "flowseer.flowsTopic" $) "--from" $job.from "--to" "now" "--out" "/results/series" }}
+{{- /* The published series are kept for weeks, and raw flows only for days. */}}
+{{- $backtest := list "backtest" "--published" "--from" $job.from "--to" "now" "--out" "/results/series" }}
 {{- $train := concat (list "train" "/results/series" "--deployed" "--out" "/results/models") $job.arguments }}
 {{- $deploy := list "deploy" "/results/models" "--if-better" }}
 apiVersion: batch/v1
