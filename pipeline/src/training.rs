@@ -21,15 +21,16 @@ macro_rules! sources {
 }
 
 sources! {
-    "__init__.py" "__main__.py" "commands/__init__.py" "commands/compare.py"
-    "commands/folder.py" "commands/study.py" "commands/train.py" "contract.py" "devices/__init__.py"
-    "devices/cases.py" "devices/compare.py" "devices/features.py" "devices/ganet.py"
-    "devices/model.py" "devices/notation.py" "devices/rivals.py" "devices/scores.py"
-    "devices/train.py" "errors.py" "fitting.py" "rates/__init__.py"
-    "rates/lstm.py" "rates/paper.py" "rates/sarima.py" "rates/schemes.py"
-    "rates/scores.py" "rates/shapes.py" "rates/study.py" "rates/study_report.py"
-    "rates/train.py" "rates/windows.py" "series.py" "splits.py"
-    "starters.py"
+    "__init__.py" "__main__.py" "commands/__init__.py" "commands/compare.py" "commands/folder.py"
+    "commands/study.py" "commands/train.py" "contract.py" "devices/__init__.py" "devices/cases.py"
+    "devices/compare.py" "devices/features.py" "devices/ganet.py" "devices/model.py" "devices/notation.py"
+    "devices/rivals.py" "devices/scores.py" "devices/train.py" "errors.py" "fitting.py" "loads/__init__.py"
+    "loads/cases.py" "loads/clock.py" "loads/derived.py" "loads/features.py" "loads/loss.py"
+    "loads/model.py" "loads/scores.py" "loads/sources.py" "loads/starter.py" "loads/synthetic.py"
+    "loads/table.py" "loads/train.py" "loads/tuning.py" "loads/windows.py" "rates/__init__.py"
+    "rates/lstm.py" "rates/paper.py" "rates/sarima.py" "rates/schemes.py" "rates/scores.py"
+    "rates/shapes.py" "rates/study.py" "rates/study_report.py" "rates/train.py" "rates/windows.py"
+    "series.py" "splits.py" "starters.py"
 }
 
 #[derive(clap::Args)]

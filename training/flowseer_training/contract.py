@@ -17,8 +17,14 @@ from torch import Tensor, nn
 from .errors import UserError
 
 METADATA_KEY = "flowseer"
-TOLERANCE = 1e-5
-BATCHED = ("volumes", "counts", "origins")
+# Loads are forecast as logarithms, and the way back to bytes multiplies their rounding errors.
+TOLERANCES = {"devices": 1e-5, "rates": 1e-5, "loads": 1e-3}
+BATCHED = ("volumes", "counts", "origins", "loads")
+OUTPUTS = {
+    "devices": ["p_active", "p_elephant", "bytes_p50", "bytes_p90"],
+    "rates": ["flows", "low", "high"],
+    "loads": ["bytes_mean", "bytes_p10", "bytes_p50", "bytes_p90", "bytes_p99"],
+}
 
 
 @dataclass
@@ -49,14 +55,8 @@ class Exported:
 
     def run(self, **inputs: np.ndarray) -> list[np.ndarray]:
         """A model may leave out inputs."""
-        wanted = (
-            ["flows", "low", "high"]
-            if self.card.task == "rates"
-            else ["p_active", "p_elephant", "bytes_p50", "bytes_p90"]
-        )
-        return list(
-            self.session.run(wanted, {used.name: inputs[used.name] for used in self.session.get_inputs()})
-        )
+        used = {tensor.name: inputs[tensor.name] for tensor in self.session.get_inputs()}
+        return list(self.session.run(OUTPUTS[self.card.task], used))
 
 
 def export(model: nn.Module, card: Card, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
@@ -90,7 +90,7 @@ def export(model: nn.Module, card: Card, inputs: dict[str, Tensor], outputs: lis
 
     content = proto.SerializeToString()
     difference = largest_difference(model, Exported(content), inputs, relative=True)
-    if not difference <= TOLERANCE:
+    if not difference <= TOLERANCES[card.task]:
         raise UserError(
             f"ONNX Runtime and PyTorch differ by {difference:.2g} on {card.name}, so it is not written"
         )
@@ -106,7 +106,7 @@ def largest_difference(
     found = exported.run(**{name: values.numpy() for name, values in inputs.items()})
     with torch.no_grad():
         expected = [output.numpy() for output in model(*inputs.values())]
-    series = next(iter(inputs.values())).numpy()
+    series = np.nan_to_num(next(iter(inputs.values())).numpy())
     size = np.hstack([series, *expected]).max(axis=1, keepdims=True).clip(1) if relative else 1
     probabilities = 2 if exported.card.task == "devices" else 0
     differences = [np.abs(ours - theirs) for ours, theirs in zip(expected, found, strict=True)]

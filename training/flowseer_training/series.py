@@ -19,14 +19,18 @@ Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
 
 
-def read_table(folder: Path, name: str) -> pd.DataFrame:
+def checked_path(folder: Path, name: str) -> Path:
     path = folder / f"{name}.parquet"
     if not path.exists():
         raise UserError(f"{path} is missing; make it with `flowseer backtest FILE... --out DIR`")
     version = (pq.read_schema(path).metadata or {}).get(b"flowseer.format")
     if version != FORMAT_VERSION:
         raise UserError(f"{path} has format {version!r}, and this release reads {FORMAT_VERSION!r}")
-    return pd.read_parquet(path)
+    return path
+
+
+def read_table(folder: Path, name: str) -> pd.DataFrame:
+    return pd.read_parquet(checked_path(folder, name))
 
 
 @dataclass

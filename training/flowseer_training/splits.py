@@ -6,7 +6,7 @@ from .errors import UserError
 
 
 class Split(NamedTuple):
-    """In hours or seconds from the start of the series."""
+    """In hours, seconds or five-minute windows from the start of the series."""
 
     train: range
     validation: range

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .devices.train import train_devices
+from .loads.starter import train_starter
 from .rates.train import MAX_TRAINING_CASES, MAX_VALIDATION_CASES, cases_of, export_rates, train_rates
 from .rates.windows import Stream
 from .series import HourlySeries, Indices
@@ -51,27 +52,19 @@ def generated_streams(flowseer: Path, seed: int, scratch: Path) -> list[tuple[St
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--flowseer", type=Path, required=True, help="the binary")
-    parser.add_argument("--cesnet", type=Path, required=True, help="CESNET's sample as a volumes table")
-    parser.add_argument("--out", type=Path, required=True)
-    args = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("flowseer_training").setLevel(logging.INFO)
-
+def devices_and_rates(flowseer: Path, cesnet: Path, out: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        log.info("backtesting %s", args.cesnet)
-        run(args.flowseer, "backtest", args.cesnet, "--out", scratch / "cesnet")
+        log.info("backtesting %s", cesnet)
+        run(flowseer, "backtest", cesnet, "--out", scratch / "cesnet")
         series = HourlySeries.load(scratch / "cesnet")
         validate_from, end = series.origin(WEEK_21), series.origin(WEEK_25)
-        train_devices(series, range(validate_from), range(validate_from, end), args.out, CESNET)
+        train_devices(series, range(validate_from), range(validate_from, end), out, CESNET)
 
         log.info("generating %d synthetic networks", len(TRAINING_SEEDS) + len(VALIDATION_SEEDS))
         train, validation = (
             cases_of(
-                [part for seed in seeds for part in generated_streams(args.flowseer, seed, scratch)],
+                [part for seed in seeds for part in generated_streams(flowseer, seed, scratch)],
                 RATE_STEPS,
                 most,
             )
@@ -81,7 +74,22 @@ def main() -> None:
             )
         )
         data = f"synthetic: {len(TRAINING_SEEDS)} networks from `flowseer generate`"
-        export_rates(train_rates(train, validation, portable=True), validation, data, args.out / "rates.onnx")
+        export_rates(train_rates(train, validation, portable=True), validation, data, out / "rates.onnx")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--flowseer", type=Path, help="the binary; without it only loads.onnx is rebuilt")
+    parser.add_argument("--cesnet", type=Path, required=True, help="CESNET's sample as a volumes table")
+    parser.add_argument("--bitbrains", type=Path, required=True, help="Bitbrains' July as a table of loads")
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("flowseer_training").setLevel(logging.INFO)
+
+    if args.flowseer:
+        devices_and_rates(args.flowseer, args.cesnet, args.out)
+    train_starter(args.cesnet, args.bitbrains, args.out / "loads.onnx")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ import pandas as pd
 from ..errors import UserError
 from ..splits import Split
 
+UNITS = {"hours": "1h", "five-minute windows": "5min", "seconds": "1s"}
+
 
 def split_of(args: Namespace, first: pd.Timestamp, length: int, unit: str, least: int) -> Split:
-    """`unit` is "hours" or "seconds"."""
+    """`unit` is a key of `UNITS`."""
 
     def index(text: str | None) -> int | None:
         try:
@@ -17,7 +19,7 @@ def split_of(args: Namespace, first: pd.Timestamp, length: int, unit: str, least
                 None
                 if text is None
                 else int(
-                    (pd.to_datetime(text, utc=True, format="ISO8601") - first) // pd.Timedelta(f"1 {unit}")
+                    (pd.to_datetime(text, utc=True, format="ISO8601") - first) // pd.Timedelta(UNITS[unit])
                 )
             )
         except ValueError:

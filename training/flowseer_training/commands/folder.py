@@ -21,7 +21,7 @@ class ModelFolder:
         self.out, self.staging = out, Path(shutil.copytree(in_use, staging))
         for path in staging.iterdir():
             Exported(path)
-        # By "devices" or "rates/STREAM".
+        # By "devices", "loads" or "rates/STREAM".
         self.reports: dict[str, Report] = {}
         if (out / REPORT).exists():
             for title, report in json.loads((out / REPORT).read_text())["trained"].items():

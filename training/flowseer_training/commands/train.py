@@ -16,6 +16,10 @@ from ..devices.notation import Design
 from ..devices.scores import score_devices
 from ..devices.train import train_devices
 from ..errors import UserError
+from ..loads.scores import cases_at, score_loads
+from ..loads.table import LoadSeries
+from ..loads.tuning import tune_loads
+from ..loads.windows import USUAL_STEPS
 from ..rates import windows
 from ..rates.schemes import SLACK_SECONDS, Scheme
 from ..rates.scores import score_rates
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 
 MAX_TEST_CASES = 1_000_000
 LEAST_SECONDS = 600
+LEAST_LOAD_WINDOWS = 2 * USUAL_STEPS
 DEVICE_STEPS = 6
 
 
@@ -128,8 +133,19 @@ def rates(args: Namespace, stream: Stream, out: Path) -> Report:
     )
 
 
+def loads(args: Namespace, out: Path) -> Report:
+    series = LoadSeries.load(args.folder, np.random.default_rng(args.seed))
+    split = split_of(args, series.first, series.links.shape[1], "five-minute windows", LEAST_LOAD_WINDOWS)
+    history, outcomes = cases_at(series.links, np.arange(split.test.start, split.test.stop - USUAL_STEPS + 1))
+    models = {"new": out / "loads.onnx", "in use": args.in_use / "loads.onnx"}
+    tune_loads(series, split, models["in use"], models["new"], args.epochs, args.seed)
+    table = score_loads(history, outcomes, models)
+    better = bool(table["loss"]["new"] < table["loss"]["in use"]) if "in use" in table.index else None
+    return report(f"Loads from {series.time(split.test.start)}", table, better)
+
+
 def run(args: Namespace) -> None:
-    tables = {"devices": "volumes.parquet", "rates": "rates.parquet"}
+    tables = {"devices": "volumes.parquet", "rates": "rates.parquet", "loads": "loads.parquet"}
     roles = [role for role in tables if args.only in (None, role) and (args.folder / tables[role]).exists()]
     if not roles:
         wanted = tables.get(args.only, " or ".join(tables.values()))
@@ -141,6 +157,8 @@ def run(args: Namespace) -> None:
     if "rates" in roles:
         streams = Stream.load_all(args.folder, args.stream)
         jobs |= {f"rates/{stream.name}": partial(rates, args, stream) for stream in streams}
+    if "loads" in roles:
+        jobs["loads"] = partial(loads, args)
     args.out.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory(dir=args.out, prefix=".unfinished-") as scratch:
