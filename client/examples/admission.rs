@@ -50,9 +50,14 @@ struct Schedule {
 
 impl Schedule {
     fn new(client: &Client, args: &Args, now: Second) -> Self {
-        let mut expected: Vec<_> = (client.devices.view().all())
-            .filter_map(|forecast| Some((expected_bytes(forecast.step_at(now)?), forecast.device.clone())))
+        let mut expected: HashMap<_, _> = (client.devices.view().all())
+            .filter_map(|forecast| Some((forecast.device.clone(), expected_bytes(forecast.step_at(now)?))))
             .collect();
+        // What a device has moved already says more than its forecast.
+        expected.extend(
+            client.overruns.view().in_hour(now.hour()).map(|overrun| (overrun.device.clone(), overrun.bytes)),
+        );
+        let mut expected = Vec::from_iter(expected.into_iter().map(|(device, bytes)| (bytes, device)));
         expected.sort_unstable();
         let queue = Queue::new(expected.iter().map(|&(bytes, _)| bytes));
         let places = expected.into_iter().enumerate().map(|(place, (_, device))| (device, place)).collect();
@@ -78,8 +83,8 @@ fn main() -> Result<()> {
     ensure!(args.margin >= -1.0, "--margin must be at least -1");
     let client = Client::connect(ClientConfig::new().set("bootstrap.servers", &args.brokers), &args.prefix)?;
     let started = Instant::now();
-    while !client.devices.is_loaded()
-        && client.devices.status().problem.is_none()
+    while !(client.devices.is_loaded() && client.overruns.is_loaded())
+        && client.devices.status().problem.or(client.overruns.status().problem).is_none()
         && started.elapsed() < LOAD_PATIENCE
     {
         std::thread::sleep(Duration::from_millis(20));
@@ -92,6 +97,7 @@ fn main() -> Result<()> {
         let device = line.trim();
         let without = match client.device(device, now) {
             Answer::Fresh(_) => None,
+            _ if client.overrun(device, now).is_some() => None,
             Answer::Stale(forecast) => Some(format!("its forecast ran out at {}", forecast.valid_until)),
             Answer::Unknown => Some("it has no forecast".to_owned()),
             Answer::Loading => {

@@ -11,28 +11,36 @@
 //!     Answer::Unknown => println!("no traffic in the last week, or not a device"),
 //!     Answer::Loading => println!("ask again in a moment"),
 //! }
+//! if let Some(overrun) = client.overrun("10.0.0.7", now) {
+//!     println!("but it has moved {} bytes already", overrun.bytes);
+//! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod follower;
 mod latest;
+mod overruns;
 
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, Utc};
 pub use flowseer_schemas as schemas;
 use flowseer_schemas::Second;
-pub use flowseer_schemas::messages::{DeviceForecast, Forecast, RateForecast};
+pub use flowseer_schemas::messages::{DeviceForecast, Forecast, LoadForecast, Overrun, RateForecast};
 use flowseer_schemas::topics::Topic;
 pub use rdkafka::ClientConfig;
 use rdkafka::error::KafkaResult;
 
 pub use self::follower::{Follower, Start, Status, View};
 pub use self::latest::{Answer, Latest};
+pub use self::overruns::Overruns;
 
 /// Above the default of `devices.max_tracked` several times over.
 pub const MAX_DEVICES: usize = 16_000_000;
 pub const MAX_STREAMS: usize = 1_024;
+/// Both directions of as many groups and interfaces as the settings allow.
+const MAX_LOAD_SERIES: usize = 500_000;
 /// Enough for the last forecast of every stream, with the transaction markers between them.
 const RATE_TAIL: i64 = 4_096;
 
@@ -44,6 +52,12 @@ pub fn now() -> Second {
 pub struct Client {
     pub devices: Follower<Latest<DeviceForecast>>,
     pub streams: Follower<Latest<RateForecast>>,
+    pub overruns: Follower<Overruns>,
+}
+
+/// The latest load forecasts, by their series, as in `uplink/in`. They are large, so a [`Client`] does not read them.
+pub fn follow_loads(config: &ClientConfig, prefix: &str) -> KafkaResult<Follower<Latest<LoadForecast>>> {
+    Follower::start(config, prefix, Topic::LoadForecasts, Start::Beginning, Latest::new(MAX_LOAD_SERIES))
 }
 
 impl Client {
@@ -54,12 +68,24 @@ impl Client {
         Ok(Self {
             devices: Follower::start(config, prefix, Topic::DeviceForecasts, Start::Beginning, devices)?,
             streams: Follower::start(config, prefix, Topic::RateForecasts, Start::Tail(RATE_TAIL), streams)?,
+            overruns: Follower::start(
+                config,
+                prefix,
+                Topic::Overruns,
+                Start::Ago(Duration::from_hours(2)),
+                Overruns::default(),
+            )?,
         })
     }
 
     /// The name is an address or a prefix, as the topics spell it.
     pub fn device(&self, name: &str, now: Second) -> Answer<DeviceForecast> {
         self.devices.answer(name, now)
+    }
+
+    /// The device's overrun in the hour of `now`. It overrides the forecast, and a device with no forecast can have one.
+    pub fn overrun(&self, name: &str, now: Second) -> Option<Arc<Overrun>> {
+        self.overruns.view().of(name, now.hour()).cloned()
     }
 
     pub fn stream(&self, name: &str, now: Second) -> Answer<RateForecast> {

@@ -43,8 +43,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     for hour in (end.0 - 168..end.0).map(Hour) {
         for partition in 0..PARTITIONS {
             let point = Point { exporter: Address::v4(partition + 1), process: 0, side: Side::Ingress };
-            let mut shards =
-                vec![PointSums { close: hour, hour, point, devices: Vec::new(), sample: Vec::new() }; SHARDS];
+            let mut shards = vec![
+                PointSums {
+                    close: hour,
+                    check: hour.first_five_minutes(),
+                    hour,
+                    point,
+                    devices: Vec::new(),
+                    sample: Vec::new()
+                };
+                SHARDS
+            ];
             for (rank, device) in
                 devices.iter().enumerate().skip(partition as usize).step_by(PARTITIONS as usize)
             {

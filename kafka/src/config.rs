@@ -19,6 +19,8 @@ pub struct KafkaConfig {
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
     #[serde(with = "humantime_serde")]
+    pub series_retention: Duration,
+    #[serde(with = "humantime_serde")]
     pub commit_interval: Duration,
     #[serde(with = "humantime_serde")]
     pub idle_after: Duration,
@@ -42,6 +44,7 @@ impl Default for KafkaConfig {
             partitions: 4,
             replicas: None,
             retention: Duration::from_hours(7 * 24),
+            series_retention: Duration::from_hours(45 * 24),
             commit_interval: Duration::from_millis(100),
             idle_after: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(10),

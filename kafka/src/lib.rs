@@ -8,6 +8,7 @@ mod connect;
 pub mod continuity;
 mod coordinators;
 pub mod failure;
+mod headers;
 pub mod producer;
 pub mod rights;
 pub mod security;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use flowseer_schemas::Millis;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
@@ -26,6 +28,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 pub use self::config::KafkaConfig;
 use self::failure::Failure;
+pub use self::headers::headers_of;
 pub use self::topics::{CreationRefused, partition_count};
 
 /// How long one request to the cluster may take, retries included.
@@ -74,6 +77,20 @@ impl Cluster {
     /// Of the oldest message that retention has left.
     pub fn first_offset(&self, topic: &str, partition: i32) -> KafkaResult<i64> {
         Ok(self.client(&[]).create::<BaseConsumer>()?.fetch_watermarks(topic, partition, REQUEST_TIMEOUT)?.0)
+    }
+
+    /// For each partition that has any, the offset of the first message that was written at `time` or later.
+    pub fn offsets_since(&self, topic: &str, time: Millis) -> KafkaResult<Vec<(i32, Offset)>> {
+        let wanted =
+            (0..self.partitions(topic)? as i32).map(|partition| (partition, Offset::Offset(time.0.max(0))));
+        let found = self
+            .client(&[])
+            .create::<BaseConsumer>()?
+            .offsets_for_times(offset_list(topic, wanted)?, REQUEST_TIMEOUT)?;
+        let entries = found.elements();
+        entries.iter().try_for_each(|entry| entry.error())?;
+        let offsets = entries.iter().map(|entry| (entry.partition(), entry.offset()));
+        Ok(offsets.filter(|(_, offset)| matches!(offset, Offset::Offset(_))).collect())
     }
 
     /// False also for a topic that this client may not see.

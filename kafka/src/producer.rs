@@ -3,13 +3,14 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use anyhow::Result;
 use flowseer_schemas::topics::Topic;
 use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{Header, OwnedHeaders, ToBytes};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
-use crate::Cluster;
+use crate::{Cluster, REQUEST_TIMEOUT};
 
 pub type Record<'a> = BaseRecord<'a, [u8], [u8]>;
 
@@ -31,7 +32,7 @@ impl Outgoing {
     }
 }
 
-pub fn headers(pairs: &[(&str, &str)]) -> Option<OwnedHeaders> {
+pub fn headers<Value: ToBytes + ?Sized>(pairs: &[(&str, &Value)]) -> Option<OwnedHeaders> {
     let empty = OwnedHeaders::new_with_capacity(pairs.len());
     Some(pairs.iter().fold(empty, |all, &(key, value)| all.insert(Header { key, value: Some(value) })))
 }
@@ -157,5 +158,25 @@ impl Sender {
             self.producer.poll(Duration::ZERO);
         }
         self.producer.context().first_failure.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl Cluster {
+    /// Writes all messages or none, for a command of this name. Two such commands cannot mix their messages.
+    pub fn write_atomically(
+        &self,
+        command: &str,
+        mut messages: impl Iterator<Item = Outgoing>,
+    ) -> Result<()> {
+        let id = format!("{}.{command}.0", self.config.prefix);
+        let sender = Sender::new(self, Mode::Transactional { id: &id, is_large: true })?;
+        sender.producer.init_transactions(REQUEST_TIMEOUT)?;
+        sender.producer.begin_transaction()?;
+        let send = |message: Outgoing| sender.send_to(&self.config.topic(message.topic), message);
+        // An open transaction would hold back the role that reads these topics, until it times out.
+        messages
+            .try_for_each(send)
+            .inspect_err(|_| _ = sender.producer.abort_transaction(REQUEST_TIMEOUT))?;
+        Ok(sender.producer.commit_transaction(REQUEST_TIMEOUT)?)
     }
 }

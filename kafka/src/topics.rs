@@ -75,7 +75,7 @@ impl Cluster {
                     std::thread::sleep(Duration::from_millis(20));
                     found = partition_count(admin.inner(), &name, REQUEST_TIMEOUT);
                 }
-            } else if found.is_ok() && topic.cleanup() != Cleanup::Delete {
+            } else if found.is_ok() && topic.cleanup().is_compaction() {
                 match self.check_compaction(&admin, topic, is_trial) {
                     Err(error) if is_trial => unfit.push(format!("{error:#}")),
                     outcome => outcome?,
@@ -103,7 +103,11 @@ impl Cluster {
             Partitions::Exactly(needed) => needed as i32,
         };
         let replicas = self.config.replicas.unwrap_or(self.brokers.min(MAX_DEFAULT_REPLICAS) as i32);
-        let retention = self.config.retention.as_millis().to_string();
+        let retention = match topic.cleanup() {
+            Cleanup::Series => self.config.series_retention.max(self.config.retention),
+            _ => self.config.retention,
+        };
+        let retention = retention.as_millis().to_string();
         let mut config = match topic.cleanup() {
             // A starting worker reads all that is not compacted yet, and only closed segments are.
             Cleanup::State | Cleanup::Totals => {
@@ -114,9 +118,11 @@ impl Cluster {
                 ("segment.ms", "3600000"),
                 ("min.compaction.lag.ms", "3600000"),
             ],
-            Cleanup::Delete => vec![("cleanup.policy", "delete"), ("retention.ms", &*retention)],
+            Cleanup::Delete | Cleanup::Series => {
+                vec![("cleanup.policy", "delete"), ("retention.ms", &*retention)]
+            }
         };
-        config.extend((topic.cleanup() != Cleanup::Delete).then_some(TOMBSTONE_RETENTION));
+        config.extend(topic.cleanup().is_compaction().then_some(TOMBSTONE_RETENTION));
         // With one copy in sync, an acknowledged write would not survive that broker.
         config.push(("min.insync.replicas", if replicas >= 3 { "2" } else { "1" }));
         config.push(("unclean.leader.election.enable", "false"));

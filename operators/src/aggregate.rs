@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! message ▶ decode ▶ flow columns ▶ normalise ┬▶ bytes by device, direction and hour
-//!              └▶ watermark                   └▶ records by stream and second
+//!              └▶ watermark                   ├▶ bytes by group, direction and five minutes
+//!                                             └▶ records by stream and second
 //! ```
 //!
 //! Sums add up, so no window is kept here. Each sum is tagged with the close that it belongs to, judged by its own
@@ -10,24 +11,30 @@
 
 use std::collections::BTreeMap;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use flowseer_decoding::datagram::{Abandoned, Datagram, Decoded, Decoder};
 use flowseer_decoding::message::Format;
 use flowseer_decoding::{Fault, Flow};
 use flowseer_schemas::raw::Heartbeat;
-use flowseer_schemas::{Address, Millis, Second};
-use flowseer_state::sums::{DeviceSums, Outage, RateCounts, StreamCounts, WatermarkUpdate};
+use flowseer_schemas::{Address, FiveMinutes, Millis, Second};
+use flowseer_state::loads::LoadSums;
+use flowseer_state::sums::{CountDetails, DeviceSums, Outage, RateCounts, StreamCounts, WatermarkUpdate};
 use flowseer_state::{Changes, State};
 
 use crate::Result;
 use crate::exporters::Sightings;
 use crate::normalise::{Arrival, FlowMemory, Normaliser};
-use crate::pre_aggregate::{DeviceSummer, StreamCounter, Sums};
-use crate::settings::{FlowSettings, Settings};
+use crate::pre_aggregate::{DeviceSummer, LoadSummer, StreamCounter, Sums};
+use crate::settings::{FlowSettings, Settings, seconds};
+use crate::sql::table::table;
 use crate::tally::{Counter, Tally};
 use crate::watermark::{Outages, Watermark};
 
 /// Small enough for the processor's cache, and large enough that the cost of a call into DataFusion hardly counts.
 const BATCH_ROWS: usize = 4_096;
+/// Of interfaces, announced since the sums were last taken.
+const MAX_NAMES: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Message<'a> {
@@ -42,10 +49,12 @@ pub enum Message<'a> {
 pub struct Stages {
     pub devices: bool,
     pub rates: bool,
+    pub loads: bool,
 }
 
 impl Stages {
-    pub const BOTH: Self = Self { devices: true, rates: true };
+    pub const ALL: Self = Self { devices: true, rates: true, loads: true };
+    pub const NONE: Self = Self { devices: false, rates: false, loads: false };
 }
 
 /// All that has come of the messages since the last [`Aggregator::take`].
@@ -53,6 +62,8 @@ impl Stages {
 pub struct Aggregated {
     sums: Sums,
     counts: Vec<StreamCounts>,
+    details: CountDetails,
+    loads: LoadSums,
     outages: Vec<Outage>,
     pub updates: Vec<WatermarkUpdate>,
     pub tally: Tally,
@@ -63,7 +74,11 @@ pub struct Aggregated {
 
 impl Aggregated {
     pub fn has_sums(&self) -> bool {
-        !self.sums.hours.is_empty() || !self.counts.is_empty() || !self.outages.is_empty()
+        !self.sums.hours.is_empty()
+            || !self.counts.is_empty()
+            || !self.outages.is_empty()
+            || !self.loads.windows.is_empty()
+            || !self.loads.names.is_empty()
     }
 
     /// What each shard of the device stage gets, in order of shard.
@@ -79,13 +94,26 @@ impl Aggregated {
             .into()
     }
 
-    /// What the rate stage gets. The counts come first, so that no second closes without them.
-    pub fn rate_counts(&mut self) -> Vec<RateCounts> {
-        let with_update = |update: &WatermarkUpdate| RateCounts {
-            streams: std::mem::take(&mut self.counts),
-            update: update.clone(),
+    /// What the rate stage gets, with an item for each partition. The counts and the samples come with the first, so
+    /// that no second closes without them.
+    pub fn rate_counts(&mut self) -> Vec<(RateCounts, CountDetails)> {
+        let with_update = |update: &WatermarkUpdate| {
+            let details = CountDetails {
+                counted: self.details.counted.clone(),
+                samples: std::mem::take(&mut self.details.samples),
+            };
+            (RateCounts { streams: std::mem::take(&mut self.counts), update: update.clone() }, details)
         };
         self.updates.iter().map(with_update).collect()
+    }
+
+    /// What the load stage gets.
+    pub fn load_sums(&mut self) -> LoadSums {
+        LoadSums {
+            outages: self.outages.clone(),
+            updates: self.updates.clone(),
+            ..std::mem::take(&mut self.loads)
+        }
     }
 }
 
@@ -122,6 +150,12 @@ pub struct Aggregator {
     normaliser: Normaliser,
     summer: Option<DeviceSummer>,
     counter: Option<StreamCounter>,
+    loads: Option<LoadSummer>,
+    grace_seconds: i64,
+    /// The window in which the load stage was last told which groups are counted.
+    groups_told: Option<FiveMinutes>,
+    /// The columns of the flows that are kept for the caller, and the tables so far.
+    tables: Option<(SchemaRef, Vec<RecordBatch>)>,
     output: Aggregated,
 }
 
@@ -136,8 +170,21 @@ impl Aggregator {
             normaliser: Normaliser::new(settings),
             summer: stages.devices.then(|| DeviceSummer::new(settings)).transpose()?,
             counter: stages.rates.then(|| StreamCounter::new(&settings.rates)).transpose()?,
+            loads: stages.loads.then(|| LoadSummer::new(settings)).transpose()?,
+            grace_seconds: seconds(settings.devices.grace),
+            groups_told: None,
+            tables: None,
             output: Aggregated::default(),
         })
+    }
+
+    /// From now on it keeps the normalised flows, with these columns of [`crate::sql::schema`].
+    pub fn keep_tables(&mut self, schema: SchemaRef) {
+        self.tables = Some((schema, Vec::new()));
+    }
+
+    pub fn take_tables(&mut self) -> Vec<RecordBatch> {
+        self.tables.as_mut().map(|(_, tables)| std::mem::take(tables)).unwrap_or_default()
     }
 
     /// The inner error says why the message has to be set aside. Such a message does not move the watermark either.
@@ -149,11 +196,15 @@ impl Aggregator {
         match message {
             Message::Datagram(datagram) => {
                 if let Err(fault) = decoder.decode(datagram, &mut self.decoded) {
+                    self.decoded.interface_names.clear();
                     return Ok(Err(fault));
                 }
                 let second = watermark.datagram(datagram.received, disorder(Format::Raw), timeout);
                 self.arrivals.resize(self.decoded.flows.runs.len(), arrival(second));
                 self.output.note_findings(&mut self.decoded, decoder);
+                let close = (second - self.grace_seconds).five_minutes();
+                let names = self.decoded.interface_names.drain(..).filter(|_| self.loads.is_some());
+                self.output.loads.names.extend(names.map(|(interface, name)| (close, interface, name)));
                 Outages(&mut watermark.state.missing).hear(
                     self.decoded.last_exporter,
                     datagram.received.second(),
@@ -201,6 +252,10 @@ impl Aggregator {
         );
         self.summer.iter_mut().try_for_each(|summer| summer.add(&flows, tally))?;
         self.counter.iter_mut().try_for_each(|counter| counter.add(&flows, tally))?;
+        self.loads.iter_mut().for_each(|loads| loads.add(&flows));
+        if let Some((schema, tables)) = &mut self.tables {
+            tables.push(table(&flows, schema)?);
+        }
         self.decoded.flows.clear();
         self.arrivals.clear();
         Ok(())
@@ -259,6 +314,8 @@ impl Aggregator {
     /// Whether it holds so much that it should be [taken](Self::take) now.
     pub fn is_full(&self) -> bool {
         self.summer.as_ref().is_some_and(DeviceSummer::is_full)
+            || self.loads.as_ref().is_some_and(LoadSummer::is_full)
+            || self.output.loads.names.len() > MAX_NAMES
     }
 
     pub fn watermark(&self, partition: u32) -> Option<Second> {
@@ -276,22 +333,28 @@ impl Aggregator {
             let update = self.partitions.entry(partition).or_default().watermark.update();
             WatermarkUpdate { partition, partitions, ..update }
         };
-        Ok(Aggregated {
-            updates: owned.into_iter().map(update).collect(),
-            counts: self.counter.as_mut().map(StreamCounter::take).unwrap_or_default(),
-            ..Aggregated::default()
-        })
+        let updates = owned.into_iter().map(update).collect();
+        let (counts, details) = self.counter.as_mut().map(StreamCounter::take).unwrap_or_default();
+        Ok(Aggregated { updates, counts, details, ..Aggregated::default() })
     }
 
     /// As [`Self::take_counts`], with all else that has come of the messages.
     pub fn take(&mut self, owned: impl IntoIterator<Item = u32>, partitions: u32) -> Result<Aggregated> {
-        let Aggregated { updates, counts, .. } = self.take_counts(owned, partitions)?;
+        let Aggregated { updates, counts, details, .. } = self.take_counts(owned, partitions)?;
         for update in &updates {
             self.partitions.entry(update.partition).or_default().watermark.forget_coverage();
+        }
+        if let Some(loads) = &mut self.loads {
+            self.output.loads.windows = loads.take();
+            let furthest = updates.iter().filter_map(|update| update.watermark).max();
+            let is_due =
+                |now: &Second| self.groups_told.replace(now.five_minutes()) != Some(now.five_minutes());
+            self.output.loads.counted = furthest.filter(is_due).map(|now| (loads.groups().to_vec(), now));
         }
         Ok(Aggregated {
             updates,
             counts,
+            details,
             sums: self.summer.as_mut().map(DeviceSummer::take).transpose()?.unwrap_or_default(),
             ..std::mem::take(&mut self.output)
         })

@@ -10,10 +10,12 @@
 //! ```
 
 pub mod aggregate;
+mod causes;
 mod deduplicate;
 mod error;
 pub mod exporters;
 pub mod forecast;
+pub mod groups;
 mod history;
 pub mod inference;
 pub mod names;
@@ -22,6 +24,7 @@ mod normalise;
 mod pre_aggregate;
 mod query;
 pub mod settings;
+pub mod sql;
 pub mod stage;
 pub mod table;
 pub mod tally;

@@ -1,6 +1,6 @@
 //! The settings that decide what the numbers mean. docs/settings.md explains each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use flowseer_schemas::contract::{Definitions, MAX_STEPS};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::groups::{self, GroupSettings, LoadSettings};
 use crate::names::Names;
 use crate::networks::{DeviceMap, addresses_or_networks};
 use crate::{Error, Result};
@@ -20,6 +21,8 @@ use crate::{Error, Result};
 const MINUTE: u64 = 60;
 const HOUR: u64 = 3_600;
 const MAX_STREAMS: usize = 256;
+/// Followed by a stream's name, it is that stream's entry in [`Settings::meanings`].
+pub const STREAM_SETTING: &str = "rates.streams.";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
@@ -27,6 +30,8 @@ pub struct Settings {
     pub devices: DeviceSettings,
     pub threshold: ThresholdSettings,
     pub rates: RateSettings,
+    pub loads: LoadSettings,
+    pub groups: BTreeMap<Arc<str>, GroupSettings>,
     pub exporters: Vec<ExporterSettings>,
 }
 
@@ -171,8 +176,11 @@ pub struct RateSettings {
 
 impl Default for RateSettings {
     fn default() -> Self {
-        let streams =
-            [("all", "incoming"), ("web", "incoming AND (src_port IN (80, 443) OR dst_port IN (80, 443))")];
+        let streams = [
+            ("all", "incoming"),
+            ("outgoing", "outgoing"),
+            ("web", "incoming AND (src_port IN (80, 443) OR dst_port IN (80, 443))"),
+        ];
         Self {
             streams: streams.map(|(name, predicate)| (name.to_owned(), predicate.to_owned())).into(),
             count_by: RateClock::Received,
@@ -234,8 +242,6 @@ impl Settings {
     pub fn meanings(&self) -> BTreeMap<String, String> {
         let Self { devices, threshold, rates, .. } = self;
         let networks = Vec::from_iter(IpNet::aggregate(&devices.networks).iter().map(IpNet::to_string));
-        let streams =
-            rates.streams.iter().map(|(name, predicate)| format!("{}: {}", quoted(name), quoted(predicate)));
         let point = if threshold.percentile.fract() == 0.0 { ".0" } else { "" };
         let count_by = match rates.count_by {
             RateClock::Received => "Received",
@@ -251,15 +257,19 @@ impl Settings {
             ("threshold.percentile", format!("{}{point}", threshold.percentile)),
             ("threshold.window_hours", threshold.window_hours.to_string()),
             ("threshold.rank_silent_hours", threshold.rank_silent_hours.to_string()),
-            ("rates.streams", format!("{{{}}}", Vec::from_iter(streams).join(", "))),
             ("rates.count_by", count_by.to_owned()),
             ("rates.grace", seconds(rates.grace).to_string()),
         ];
-        values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        // Each stream is a setting of its own, so that others can come and go.
+        let streams = rates
+            .streams
+            .iter()
+            .map(|(name, predicate)| (format!("{STREAM_SETTING}{name}"), predicate.clone()));
+        values.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(streams).collect()
     }
 
     pub fn validate(&self) -> Result<()> {
-        let Self { flows, devices, threshold, rates, exporters } = self;
+        let Self { flows, devices, threshold, rates, exporters, .. } = self;
         flows.calendar()?;
         whole_seconds("flows.max_disorder", flows.max_disorder.unwrap_or_default(), 0..=HOUR)?;
         within("exporters", exporters.len(), 0..=10_000, " entries")?;
@@ -288,14 +298,24 @@ impl Settings {
                 "counting by flow start needs a delay: set it to the longest time that an exporter holds a flow",
             ));
         }
-        Ok(())
+        groups::validate(self)
     }
-}
 
-fn quoted(text: &str) -> String {
-    let escape =
-        |letter: char| if letter == '\'' { letter.to_string() } else { letter.escape_debug().to_string() };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+    /// Whether flows can give loads to a group of this name.
+    pub fn has_group(&self, name: &str) -> bool {
+        self.groups.contains_key(name) || self.has_group_anyway(name)
+    }
+
+    /// Whether the group needs no entry under `groups`.
+    pub(crate) fn has_group_anyway(&self, name: &str) -> bool {
+        name == groups::NETWORK
+            || groups::parse_interface_group(name).is_some()
+            || self.exporters.iter().any(|entry| entry.site.as_deref() == Some(name))
+    }
+
+    pub fn sites(&self) -> BTreeSet<Arc<str>> {
+        self.exporters.iter().filter_map(|entry| entry.site.clone()).collect()
+    }
 }
 
 pub fn within<T: PartialOrd + std::fmt::Display>(

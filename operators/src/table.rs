@@ -1,14 +1,45 @@
-//! A table of volumes as sums for the device stage.
+//! A table of volumes as input for the device stage: as sums for a backtest, or as history for a live run.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 
-use flowseer_schemas::{Address, Device, Hour, SHARDS};
+use flowseer_schemas::contract::MAX_CONTEXT_HOURS;
+use flowseer_schemas::{Address, Device, Hour, Millis, SHARDS, Second};
+use flowseer_state::devices::{Bytes, PastHour, Threshold};
 use flowseer_state::sums::{Coverage, DeviceBytes, DeviceSums, NO_HASH, Point, PointSums, WatermarkUpdate};
+use flowseer_state::{Changes, State};
 
+use crate::Result;
+use crate::history::{History, sum};
+use crate::names::parse_network;
 use crate::networks::DeviceMap;
-use crate::settings::DeviceSettings;
+use crate::settings::{DeviceSettings, Settings};
 use crate::tally::{Counter, Tally};
+use crate::threshold::Ranker;
+
+/// Says that a table has covered these seconds, and has no more before their end.
+pub(crate) fn watermark_after(seconds: Range<Second>) -> WatermarkUpdate {
+    let coverage = Coverage { heartbeats: vec![(seconds.start, seconds.end)], ..Coverage::default() };
+    WatermarkUpdate { partitions: 1, watermark: Some(seconds.end), coverage, ..WatermarkUpdate::default() }
+}
+
+/// The device that the topics call so.
+pub fn published_device(name: &Arc<str>) -> Device {
+    parse_network(name).map_or_else(|| Device::Named(name.clone()), Device::Prefix)
+}
+
+/// One hour, as a piece for each shard.
+pub fn by_shard(
+    batch: Millis,
+    threshold: Threshold,
+    volumes: impl IntoIterator<Item = (Device, Bytes)>,
+) -> Vec<PastHour> {
+    let mut shards = vec![PastHour { batch, is_last: false, threshold, volumes: Vec::new() }; SHARDS];
+    volumes.into_iter().for_each(|volume| shards[volume.0.shard()].volumes.push(volume));
+    shards
+}
 
 pub struct VolumesTable {
     devices: DeviceMap,
@@ -33,15 +64,24 @@ impl VolumesTable {
                 Err(if address.is_v4() { Counter::UnmatchedIpv4Bytes } else { Counter::UnmatchedIpv6Bytes })
             }
             Ok(address) => Ok(self.devices.resolve(address, site)),
-            Err(_) => Ok(Device::Named(name)),
+            Err(_) => Ok(published_device(&name)),
         }
     }
 
     /// What each shard gets for one hour. That hour counts as observed.
     pub fn hour(&self, hour: Hour, volumes: Vec<(Arc<str>, u64)>, tally: &mut Tally) -> Vec<DeviceSums> {
         let point = Point::undirected(Address::default());
-        let mut points =
-            vec![PointSums { close: hour, hour, point, devices: Vec::new(), sample: Vec::new() }; SHARDS];
+        let mut points = vec![
+            PointSums {
+                close: hour,
+                hour,
+                check: hour.first_five_minutes(),
+                point,
+                devices: Vec::new(),
+                sample: Vec::new()
+            };
+            SHARDS
+        ];
         for (name, bytes) in volumes {
             match self.device(name) {
                 Ok(device) => points[device.shard()]
@@ -50,10 +90,7 @@ impl VolumesTable {
                 Err(counter) => tally.add(counter, bytes),
             }
         }
-        let end = (hour + 1).first_second();
-        let coverage = Coverage { heartbeats: vec![(hour.first_second(), end)], ..Coverage::default() };
-        let update =
-            WatermarkUpdate { partitions: 1, watermark: Some(end), coverage, ..WatermarkUpdate::default() };
+        let update = watermark_after(hour.first_second()..(hour + 1).first_second());
         let of_shard = |point| DeviceSums {
             points: vec![point],
             hours: [(hour, hour)].into(),
@@ -61,5 +98,62 @@ impl VolumesTable {
             updates: vec![update.clone()],
         };
         points.into_iter().map(of_shard).collect()
+    }
+}
+
+/// Turns a table's hours into history, with the thresholds that a run over them would have found.
+pub struct HistoryTable {
+    table: VolumesTable,
+    ranker: Ranker,
+    history: History,
+}
+
+impl HistoryTable {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            table: VolumesTable::new(&settings.devices),
+            ranker: Ranker::new(&settings.threshold)?,
+            history: History::restore(&mut State::new(), 0, Hour::ALL.start)?,
+        })
+    }
+
+    /// How many devices the last week has had.
+    pub fn devices(&self) -> usize {
+        self.history.tracks().len()
+    }
+
+    /// The hours come in order.
+    pub fn hour(
+        &mut self,
+        hour: Hour,
+        rows: Vec<(Arc<str>, u64)>,
+        tally: &mut Tally,
+    ) -> Result<(Threshold, Vec<(Device, Bytes)>)> {
+        let mut volumes = BTreeMap::new();
+        for (name, bytes) in rows.into_iter().filter(|&(_, bytes)| bytes > 0) {
+            match self.table.device(name) {
+                Ok(device) => {
+                    let volume = volumes.entry(device).or_insert(Bytes::Undirected(0));
+                    *volume = sum(*volume, Bytes::Undirected(bytes));
+                }
+                Err(counter) => tally.add(counter, bytes),
+            }
+        }
+        let volumes = Vec::from_iter(volumes);
+        let Self { ranker, history, .. } = self;
+        let context = MAX_CONTEXT_HOURS as i64;
+        history.forget(hour + 1 - ranker.look_back(context).max(context), hour, &mut Changes::default());
+        history.add(hour, hour, &volumes);
+        let window = ranker.window(hour);
+        let observed_hours = 1
+            + (window.start.0..hour.0).filter(|&earlier| history.threshold(Hour(earlier)).is_some()).count();
+        let rank = ranker.rank([&ranker.count(history, hour, context)].into_iter(), observed_hours as u64);
+        let threshold = Threshold {
+            hour,
+            bytes: ranker.threshold(ranker.volumes_at(history, hour, rank), rank)?,
+            observed: 1.0,
+        };
+        history.set_thresholds(&[threshold]);
+        Ok((threshold, volumes))
     }
 }

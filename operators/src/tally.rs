@@ -39,6 +39,8 @@ counters! {
     TooOldBytes "too_old_bytes" "bytes for an hour that can no longer be revised",
     NeverSentBytes "never_sent_bytes" "bytes to addresses left out by devices.only_senders",
     OverDeviceLimitBytes "over_device_limit_bytes" "bytes of new devices past devices.max_tracked",
+    OverGroupLimitBytes "over_group_limit_bytes" "bytes through interfaces past loads.max_interfaces",
+    Overruns "overruns" "devices that have moved far more in an hour than was forecast",
     RepeatedDatagrams "repeated_datagrams" "datagrams that were received again, and count once",
     ImplausibleRecords "implausible_records" "records that claim more than 70 TB, or a sampling rate above 16 million",
     ForgottenTotals "forgotten_totals" "running totals dropped at the limit, which may count again",

@@ -1,6 +1,6 @@
 //! `flowseer decode`: one JSON line for each flow record, as its exporter stated it.
 
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -19,20 +19,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
-    match print_flows(args, config) {
-        // As after `| head`.
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
-        {
-            Ok(())
-        }
-        other => other,
-    }
-}
-
-fn print_flows(args: &Args, config: &Config) -> Result<()> {
     let mut complaints = Complaints::default();
     let mut recording = Recording::open(
         &Inputs::find(&args.files)?,

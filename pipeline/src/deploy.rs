@@ -5,14 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flowseer_schemas::contract::Task;
-use rdkafka::producer::Producer;
 use serde::Deserialize;
 
 use crate::config::Config;
 use crate::live::{deployment, wiring};
 use crate::models::Models;
-use flowseer_kafka::producer::{Mode, Sender};
-use flowseer_kafka::{Cluster, REQUEST_TIMEOUT};
+use flowseer_kafka::Cluster;
 use flowseer_state::models::Files;
 
 #[derive(clap::Args)]
@@ -34,7 +32,7 @@ pub struct Args {
 /// What `train` leaves beside its models.
 #[derive(Deserialize)]
 struct Training {
-    /// By `devices` or `rates/STREAM`.
+    /// By `devices`, `loads` or `rates/STREAM`.
     trained: BTreeMap<String, Verdict>,
 }
 
@@ -48,7 +46,7 @@ fn tasks_to_deploy(folder: &Path, args: &Args) -> Result<Vec<Task>> {
     let mut tasks = Vec::from(Task::ALL);
     let report = folder.join("training.json");
     tasks.retain(|task| folder.join(task.file_name()).exists());
-    ensure!(!tasks.is_empty(), "{} holds neither devices.onnx nor rates.onnx", folder.display());
+    ensure!(!tasks.is_empty(), "{} holds none of devices.onnx, rates.onnx and loads.onnx", folder.display());
     if !report.exists() && !args.if_better {
         return Ok(tasks);
     }
@@ -73,7 +71,7 @@ fn tasks_to_deploy(folder: &Path, args: &Args) -> Result<Vec<Task>> {
     ensure!(
         args.force || worse.is_empty(),
         "`train` found the models for {worse:?} no better than those in use; --force deploys them anyway, and \
-         --if-better the other role's"
+         --if-better the other roles'"
     );
     ensure!(!tasks.is_empty(), "{} names no model that was trained", report.display());
     Ok(tasks)
@@ -88,10 +86,7 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
             let models = Models::open(&config.inference)?;
             for task in tasks_to_deploy(folder, args)? {
                 let files = models.read(Some(folder), task)?;
-                match task {
-                    Task::Devices => drop(models.devices(&files, &config.settings())?),
-                    Task::Rates => drop(models.rates(&files, &config.settings())?),
-                }
+                models.try_out(task, &files, &config.settings())?;
                 roles.push((task, files));
             }
         }
@@ -104,20 +99,10 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     cluster.check_coordinators()?;
     cluster.create_topics(&Vec::from_iter(roles.iter().map(|(task, _)| wiring::of_task(*task).input)))?;
     // One id and one transaction, so that two deployments cannot mix and half of one never arrives.
-    let sender = Sender::new(
-        &cluster,
-        Mode::Transactional { id: &format!("{}.deploy.0", config.kafka.prefix), is_large: false },
-    )?;
-    sender.producer.init_transactions(REQUEST_TIMEOUT)?;
-    sender.producer.begin_transaction()?;
-    for (task, files) in &roles {
-        deployment::messages(*task, files)?
-            .into_iter()
-            .try_for_each(|piece| sender.send_to(&config.kafka.topic(piece.topic), piece))?;
-    }
-    sender
-        .producer
-        .commit_transaction(REQUEST_TIMEOUT)
+    let pieces: Vec<_> =
+        roles.iter().map(|(task, files)| deployment::messages(*task, files)).collect::<Result<_>>()?;
+    cluster
+        .write_atomically("deploy", pieces.into_iter().flatten())
         .context("the models may or may not be deployed; run this again")?;
     for (task, Files(files)) in &roles {
         let names = Vec::from_iter(files.iter().map(|(name, _)| name.as_str())).join(", ");

@@ -15,11 +15,12 @@ mod live;
 mod models;
 mod observed;
 mod produce;
+mod query;
 mod serve;
 mod service;
 mod training;
 
-use std::io::{IsTerminal, Write, stdout};
+use std::io::{ErrorKind, IsTerminal, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -31,7 +32,7 @@ use crate::config::{Config, LogFormat};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Forecasts device activity, elephants and flow rates from NetFlow in Kafka.
+/// Forecasts link loads, device activity, elephants and flow rates from NetFlow in Kafka.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -48,12 +49,14 @@ enum Command {
     Run(live::Args),
     /// Receive NetFlow, IPFIX and sFlow over UDP, and write it to the flows topic
     Collect(collect::Args),
-    /// Put recorded flows into the flows topic
+    /// Put recorded flows into the flows topic, or tables of volumes and loads into the history
     Produce(produce::Args),
     /// Make seeded synthetic traffic, as a pcap or in the flows topic
     Generate(generate::Args),
     /// Print the flow records in files, one JSON line each
     Decode(decode::Args),
+    /// Run SQL over the flows in files or in a stretch of a topic
+    Query(query::Args),
     /// Replay files or a stretch of a topic through the pipeline, and score the forecasts
     Backtest(backtest::Args),
     /// Serve a dashboard and a JSON API over the output topics
@@ -84,6 +87,15 @@ fn main() -> ExitCode {
     start_logging(format);
     match (config.and_then(|config| run(&cli.command, &config)), format) {
         (Ok(code), _) => return code,
+        // As after `| head`.
+        (Err(error), _)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+                && matches!(cli.command, Command::Decode(_) | Command::Query(_)) =>
+        {
+            return ExitCode::SUCCESS;
+        }
         (Err(error), LogFormat::Text) => eprintln!("error: {error:#}"),
         (Err(error), LogFormat::Json) => tracing::error!("{error:#}"),
     }
@@ -95,6 +107,7 @@ fn run(command: &Command, config: &Config) -> anyhow::Result<ExitCode> {
         Command::Run(args) => live::run(args, config)?,
         Command::Collect(args) => collect::run(args, config)?,
         Command::Decode(args) => decode::run(args, config)?,
+        Command::Query(args) => query::run(args, config)?,
         Command::Produce(args) => produce::run(args, config)?,
         Command::Generate(args) => generate::run(args, config)?,
         Command::Backtest(args) => backtest::run(args, config)?,

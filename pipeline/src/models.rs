@@ -25,12 +25,15 @@ fn starter(task: Task) -> &'static [u8] {
     match task {
         Task::Devices => include_bytes!("../models/devices.onnx"),
         Task::Rates => include_bytes!("../models/rates.onnx"),
+        Task::Loads => include_bytes!("../models/loads.onnx"),
     }
 }
 
-/// With no folder, the starter.
+/// With no folder, the starter. So also for loads if the folder has no model for them, as those of format version 1.
 pub fn read_files(folder: Option<&Path>, task: Task) -> Result<Files> {
-    let Some(folder) = folder else {
+    let Some(folder) = folder
+        .filter(|folder| task != Task::Loads || folder.join(task.file_name()).exists() || !folder.is_dir())
+    else {
         return Ok(Files(vec![(task.file_name().to_owned(), starter(task).to_vec())]));
     };
     ensure!(
@@ -114,6 +117,28 @@ impl Models {
         Ok(models)
     }
 
+    pub fn loads(&self, files: &Files, settings: &Settings) -> Result<Model> {
+        let Ok([model]) = <[_; 1]>::try_from(self.load(files, Task::Loads)?) else {
+            bail!("there has to be exactly one load model")
+        };
+        model.require_steps("loads.steps", settings.loads.steps)?;
+        for (name, group) in &settings.groups {
+            model.require_steps(&format!("groups.{name}.steps"), group.steps.unwrap_or(1))?;
+        }
+        announce(Task::Loads, std::slice::from_ref(&model));
+        Ok(model)
+    }
+
+    /// Loads the files as their role would, and says what each is called and where it runs.
+    pub fn try_out(&self, task: Task, files: &Files, settings: &Settings) -> Result<String> {
+        let describe = |model: &Model| format!("{} on provider {}", model.name, model.processor.name());
+        Ok(match task {
+            Task::Devices => describe(&self.devices(files, settings)?),
+            Task::Rates => Vec::from_iter(self.rates(files, settings)?.all().iter().map(describe)).join(", "),
+            Task::Loads => describe(&self.loads(files, settings)?),
+        })
+    }
+
     /// Loads a model on the processor that the settings ask for, or on the one where it is faster.
     fn place(&self, onnx: &[u8], task: Task, file: &str) -> Result<Model> {
         // The CPU goes first, so that a bad file is not blamed on the GPU.
@@ -129,6 +154,7 @@ impl Models {
             (Provider::Auto, Task::Rates) => {
                 (on_cpu, ": one forecast a second is too little work for a GPU".to_owned())
             }
+            (Provider::Auto, Task::Loads) => (on_cpu, ": a close has too few loads for a GPU".to_owned()),
             (Provider::Auto, Task::Devices) => {
                 match on_cuda().and_then(|mut model| Ok((time(&mut model)?, model))) {
                     Ok((cuda, on_cuda)) => {

@@ -41,6 +41,7 @@ pub fn quality(tally: &Tally) -> Vec<QualityIssue> {
         (AddresslessBytes, Some(ReportedBytes)),
         (TooOldBytes, Some(ReportedBytes)),
         (OverDeviceLimitBytes, Some(ReportedBytes)),
+        (OverGroupLimitBytes, None),
     ]
     .map(issue)
     .into()

@@ -42,8 +42,9 @@ function streamDrawing({ state, forecast, history }, seconds) {
 /** @param {object|undefined} anomaly the newest @returns {Child} */
 function anomalyLine(anomaly) {
   if (!anomaly) return null;
-  const { kind, start, end, seen, expected } = anomaly;
-  const size = `${decimal(seen)} flows/s where ${decimal(expected)} were expected.`;
+  const { kind, start, end, seen, expected, causes } = anomaly;
+  const why = causes.length ? ` Its causes: ${causeList(causes)}.` : "";
+  const size = `${decimal(seen)} flows/s where ${decimal(expected)} were expected.${why}`;
   if (end == null) return notice(`A ${kind} since ${clockSecond(start)}: ${size}`, "bad");
   return remark(`Last anomaly: a ${kind} of ${lasted(anomaly)} at ${dateSecond(start)}, ${size}`);
 }

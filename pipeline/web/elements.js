@@ -135,6 +135,10 @@ function qualityTable(counters) {
   ]);
 }
 
+/** @param {{field: string, value: string, share_before: number, share: number}[]} causes */
+const causeList = (causes) =>
+  causes.map((cause) => `${cause.field} ${cause.value} (${percent(cause.share_before)} to ${percent(cause.share)})`).join(", ");
+
 /** @param {{start: string, end: string, stream: string|null, exporters?: string[]}[]} gaps */
 function gapTable(gaps) {
   return table("Gaps", gaps, [

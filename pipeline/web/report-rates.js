@@ -101,14 +101,16 @@ function ratesSection({ rates, against, anomalies }) {
 /** @param {object} scores @returns {Child[]|null} */
 function anomaliesSection({ rates, anomalies: { count, largest } }) {
   if (!count) return Object.keys(rates ?? {}).length ? [el("p.muted", "None was found.")] : null;
-  const found = `${plural(count, "event")} in which a stream stayed far from its forecast.`;
+  const found = `${plural(count, "event")} in which a stream or a load stayed far from its forecast.`;
+  const amount = (row, value) => (row.group ? `${decimal((8 * value) / 300e6)} Mbit/s` : `${decimal(value)} flows/s`);
   const list = table("Anomalies", largest, [
     ["Stream", (row) => row.stream, "text"],
     ["Kind", (row) => badge(row.kind, row.kind === "surge" ? "bad" : "warn"), "left"],
     ["From (UTC)", (row) => dateSecond(row.start), "left"],
     ["Length", lasted],
-    ["Expected flows/s", (row) => decimal(row.expected)],
-    ["Seen flows/s", (row) => decimal(row.seen)],
+    ["Expected", (row) => amount(row, row.expected)],
+    ["Seen", (row) => amount(row, row.seen)],
+    largest.some((row) => row.causes.length) && ["Causes", (row) => causeList(row.causes), "text"],
   ]);
   return [
     el("p.muted", found, count > largest.length && ` These are the ${largest.length} largest.`),

@@ -10,8 +10,8 @@ const OUTCOMES = {
   worse: ["Worse", "bad"],
 };
 
-/** @param {{devices: string[], rates: string[]}} models */
-const modelNames = (models) => [...models.devices, ...models.rates].join(", ") || MISSING;
+/** @param {{devices: string[], rates: string[], loads: string[]}} models */
+const modelNames = (models) => [...models.devices, ...models.rates, ...models.loads].join(", ") || MISSING;
 
 /** @param {{subject: string, outcome: string, text: string}[]} verdict */
 function findings(verdict) {

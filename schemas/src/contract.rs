@@ -7,22 +7,27 @@ pub const VERSION: u32 = 1;
 pub const METADATA_KEY: &str = "flowseer";
 pub const MAX_CONTEXT_HOURS: usize = 168;
 pub const MAX_CONTEXT_SECONDS: usize = 3_600;
+/// Two weeks of five minutes.
+pub const MAX_CONTEXT_LOADS: usize = 4_032;
 pub const MAX_STEPS: usize = 168;
+pub const MAX_LOAD_STEPS: usize = 288;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
     Devices,
     Rates,
+    Loads,
 }
 
 impl Task {
-    pub const ALL: [Self; 2] = [Self::Devices, Self::Rates];
+    pub const ALL: [Self; 3] = [Self::Devices, Self::Rates, Self::Loads];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Devices => "devices",
             Self::Rates => "rates",
+            Self::Loads => "loads",
         }
     }
 
@@ -31,6 +36,7 @@ impl Task {
         match self {
             Self::Devices => "devices.onnx",
             Self::Rates => "rates.onnx",
+            Self::Loads => "loads.onnx",
         }
     }
 
@@ -44,6 +50,7 @@ impl Task {
         match self {
             Self::Devices => &[VOLUMES, THRESHOLDS, OBSERVED, ORIGIN],
             Self::Rates => &[COUNTS, ORIGINS],
+            Self::Loads => &[LOADS, ORIGIN],
         }
     }
 
@@ -51,6 +58,7 @@ impl Task {
         match self {
             Self::Devices => &DEVICE_OUTPUTS,
             Self::Rates => &RATE_OUTPUTS,
+            Self::Loads => &LOAD_OUTPUTS,
         }
     }
 }
@@ -88,6 +96,9 @@ pub const ORIGIN: Tensor = tensor("origin", Element::I64, [Axis::One, Axis::One]
 pub const COUNTS: Tensor = tensor("counts", Element::F64, [Axis::Batch, Axis::Context]);
 pub const ORIGINS: Tensor = tensor("origins", Element::I64, [Axis::Batch, Axis::One]);
 
+/// NaN stands for a load that is not known.
+pub const LOADS: Tensor = tensor("loads", Element::F32, [Axis::Batch, Axis::Context]);
+
 const fn per_step(name: &'static str, element: Element) -> Tensor {
     tensor(name, element, [Axis::Batch, Axis::Steps])
 }
@@ -100,6 +111,14 @@ pub const DEVICE_OUTPUTS: [Tensor; 4] = [
 ];
 pub const RATE_OUTPUTS: [Tensor; 3] =
     [per_step("flows", Element::F64), per_step("low", Element::F64), per_step("high", Element::F64)];
+
+pub const LOAD_OUTPUTS: [Tensor; 5] = [
+    per_step("bytes_mean", Element::F32),
+    per_step("bytes_p10", Element::F32),
+    per_step("bytes_p50", Element::F32),
+    per_step("bytes_p90", Element::F32),
+    per_step("bytes_p99", Element::F32),
+];
 
 /// Per step, the probability from which a device model's answer is yes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -157,9 +176,10 @@ impl Card {
     }
 
     fn fault(&self, task: Task) -> Option<String> {
-        let (window, max_context) = match task {
-            Task::Devices => (3_600, MAX_CONTEXT_HOURS),
-            Task::Rates => (1, MAX_CONTEXT_SECONDS),
+        let (window, max_context, max_steps) = match task {
+            Task::Devices => (3_600, MAX_CONTEXT_HOURS, MAX_STEPS),
+            Task::Rates => (1, MAX_CONTEXT_SECONDS, MAX_STEPS),
+            Task::Loads => (300, MAX_CONTEXT_LOADS, MAX_LOAD_STEPS),
         };
         let fits = |cutoffs: &[f32]| {
             cutoffs.len() == self.steps && cutoffs.iter().all(|cutoff| (0.0..=1.0).contains(cutoff))
@@ -172,13 +192,13 @@ impl Card {
             format!("its windows last {} s, not {window} s", self.window_seconds)
         } else if !(1..=max_context).contains(&self.context) {
             format!("its context is {} windows, outside 1 to {max_context}", self.context)
-        } else if !(1..=MAX_STEPS).contains(&self.steps) {
-            format!("it has {} steps, outside 1 to {MAX_STEPS}", self.steps)
-        } else if task != Task::Rates && !has_cutoffs {
+        } else if !(1..=max_steps).contains(&self.steps) {
+            format!("it has {} steps, outside 1 to {max_steps}", self.steps)
+        } else if task == Task::Devices && !has_cutoffs {
             format!("it needs {} cut-offs between 0 and 1 for each of active and elephant", self.steps)
         } else if self.hour > Some(23) {
             "its hour is past 23".to_owned()
-        } else if task != Task::Rates && self.definitions.is_none() {
+        } else if task == Task::Devices && self.definitions.is_none() {
             "it does not state the definitions that it was trained under".to_owned()
         } else {
             return None;

@@ -12,6 +12,7 @@ pub mod raw;
 pub mod tables;
 pub mod time;
 pub mod topics;
+pub mod units;
 
 pub use address::Address;
 pub use device::{Device, SHARDS, shard_of};

@@ -147,6 +147,11 @@ impl Second {
         FiveMinutes(self.0.div_euclid(FiveMinutes::SECONDS))
     }
 
+    /// The first five minutes that start at this second or later.
+    pub fn five_minutes_from(self) -> FiveMinutes {
+        (self + (FiveMinutes::SECONDS - 1)).five_minutes()
+    }
+
     /// The first hour that starts at this second or later.
     pub fn hour_from(self) -> Hour {
         (self + (Hour::SECONDS - 1)).hour()
@@ -155,6 +160,21 @@ impl Second {
 
 impl FiveMinutes {
     pub const SECONDS: i64 = 300;
+    pub const PER_HOUR: i64 = Hour::SECONDS / Self::SECONDS;
+
+    #[inline]
+    pub fn start(self) -> Millis {
+        Millis(self.0.saturating_mul(Self::MILLIS))
+    }
+
+    pub fn first_second(self) -> Second {
+        Second(self.0.saturating_mul(Self::SECONDS))
+    }
+
+    #[inline]
+    pub fn hour(self) -> Hour {
+        Hour(self.0.div_euclid(Self::PER_HOUR))
+    }
 }
 
 impl Hour {
@@ -163,6 +183,11 @@ impl Hour {
     #[inline]
     pub fn start(self) -> Millis {
         Millis(self.0.saturating_mul(Self::MILLIS))
+    }
+
+    #[inline]
+    pub fn first_five_minutes(self) -> FiveMinutes {
+        FiveMinutes(self.0.saturating_mul(FiveMinutes::PER_HOUR))
     }
 
     /// From 0 to 23.

@@ -8,6 +8,9 @@ pub enum Topic {
     DeviceForecasts,
     Rates,
     RateForecasts,
+    Loads,
+    LoadForecasts,
+    Overruns,
     Anomalies,
     Gaps,
     DeadLetters,
@@ -15,23 +18,33 @@ pub enum Topic {
     Relayed,
     DeviceSums,
     RateCounts,
+    LoadSums,
     RelayState,
     AggregateState,
     DeviceState,
     DeviceExchange,
     RateState,
+    LoadState,
 }
 
 /// How Kafka has to clean a topic up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cleanup {
     Delete,
+    /// Deleted later, since backtests and training read it when the raw flows are gone.
+    Series,
     /// Compacted soon, since a starting worker reads all of it. Retention would lose state.
     State,
     /// Compacted soon.
     Totals,
     /// Compacted once readers have had an hour to see each message.
     Latest,
+}
+
+impl Cleanup {
+    pub fn is_compaction(self) -> bool {
+        !matches!(self, Self::Delete | Self::Series)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,9 +64,17 @@ impl Topic {
             | Self::AggregateState
             | Self::DeviceState
             | Self::DeviceExchange
-            | Self::RateState => Cleanup::State,
+            | Self::RateState
+            | Self::LoadState => Cleanup::State,
             Self::Counters => Cleanup::Totals,
-            Self::DeviceForecasts => Cleanup::Latest,
+            Self::DeviceForecasts | Self::LoadForecasts => Cleanup::Latest,
+            Self::Volumes
+            | Self::Thresholds
+            | Self::Rates
+            | Self::Loads
+            | Self::Overruns
+            | Self::Anomalies
+            | Self::Gaps => Cleanup::Series,
             _ => Cleanup::Delete,
         }
     }
@@ -64,9 +85,12 @@ impl Topic {
             Self::DeviceSums | Self::DeviceState | Self::AggregateState => {
                 Partitions::Exactly(crate::SHARDS as u32)
             }
-            Self::RateCounts | Self::RateState | Self::RelayState | Self::DeviceExchange => {
-                Partitions::Exactly(1)
-            }
+            Self::RateCounts
+            | Self::RateState
+            | Self::LoadSums
+            | Self::LoadState
+            | Self::RelayState
+            | Self::DeviceExchange => Partitions::Exactly(1),
             _ => Partitions::One,
         }
     }
@@ -89,6 +113,9 @@ impl Topic {
             Self::DeviceForecasts => "device-forecasts.v1",
             Self::Rates => "rates.v1",
             Self::RateForecasts => "rate-forecasts.v1",
+            Self::Loads => "loads.v1",
+            Self::LoadForecasts => "load-forecasts.v1",
+            Self::Overruns => "overruns.v1",
             Self::Anomalies => "anomalies.v1",
             Self::Gaps => "gaps.v1",
             Self::DeadLetters => "dead-letters.v1",
@@ -101,6 +128,8 @@ impl Topic {
             Self::DeviceState => "devices-state.v2",
             Self::DeviceExchange => "device-exchange.v2",
             Self::RateState => "rates-state.v1",
+            Self::LoadSums => "load-sums.v2",
+            Self::LoadState => "loads-state.v2",
         }
     }
 }

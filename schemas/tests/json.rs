@@ -26,6 +26,9 @@ fn the_json_schemas_are_those_of_the_types() {
     check::<Rate>(Topic::Rates);
     check::<RateForecast>(Topic::RateForecasts);
     check::<Anomaly>(Topic::Anomalies);
+    check::<Load>(Topic::Loads);
+    check::<LoadForecast>(Topic::LoadForecasts);
+    check::<Overrun>(Topic::Overruns);
     check::<Gap>(Topic::Gaps);
     check::<Counters>(Topic::Counters);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowseer_schemas::{Address, Device, Hour, Second};
+use flowseer_schemas::{Address, Device, FiveMinutes, Hour, Millis, Second};
 use serde::{Deserialize, Serialize};
 
 use crate::entries::versions;
@@ -10,7 +10,7 @@ use crate::sums::{DeviceBytes, Point, SampledFlow, Watermarks};
 
 versions!(
     WindowPosition => 2, OpenHour => 2, HistoryPosition => 2, CloseLog => 2, Reports => 2, Samples => 2,
-    Contribution => 2, CutOff => 2,
+    Contribution => 2, CutOff => 2, OverrunPosition => 2, Expectations => 2, PastHour => 2, WaitingHour => 2, Backfilled => 2,
 );
 
 /// The names of a shard's entries.
@@ -27,6 +27,18 @@ pub mod keys {
 
     pub fn history(shard: usize) -> String {
         format!("{shard}/position")
+    }
+
+    pub fn backfilled(shard: usize) -> String {
+        format!("{shard}/backfilled")
+    }
+
+    pub fn overruns(shard: usize) -> String {
+        format!("{shard}/overruns")
+    }
+
+    pub fn expectations(shard: usize) -> String {
+        format!("{shard}/expectations")
     }
 
     pub fn cut_off(shard: usize) -> String {
@@ -76,11 +88,17 @@ pub struct Reports {
 }
 
 /// One point's flow records of the highest priority.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Sample {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample<Flow = SampledFlow> {
     /// All records with a priority above this are in it.
     pub floor: u32,
-    pub flows: Vec<SampledFlow>,
+    pub flows: Vec<Flow>,
+}
+
+impl<Flow> Default for Sample<Flow> {
+    fn default() -> Self {
+        Self { floor: 0, flows: Vec::new() }
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -99,7 +117,50 @@ pub struct OpenHour {
     pub too_old_bytes: u64,
     pub over_limit_bytes: u64,
     pub outages: BTreeMap<Address, Absence>,
+    /// The part of the hour's own bytes that no check for overruns may see yet, by the first one that may.
+    pub unchecked: Vec<(FiveMinutes, Point, DirectedVolumes)>,
 }
+
+/// Each device's bytes, sent and received.
+pub type DirectedVolumes = Vec<(Device, [u64; 2])>;
+
+/// How far the open hour has been checked for overruns.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OverrunPosition {
+    pub next_check: Option<FiveMinutes>,
+    /// The devices that have had their overrun in this hour.
+    pub told: BTreeSet<Device>,
+}
+
+/// What a close has left for the overruns of the next hour.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Expectations {
+    /// None if nothing was forecast.
+    pub hour: Option<Hour>,
+    /// In order of device: the median and the 90% quantile.
+    pub devices: Vec<(Device, [f32; 2])>,
+    /// The pairs of points that were found to share no traffic, with the lower one first.
+    pub apart: BTreeSet<(Channel, Point, Point)>,
+}
+
+/// An hour from before the flows, or a piece of one, for one shard. All shards get the same thresholds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PastHour {
+    /// When `produce` began. It tells the tables apart, and puts them in order.
+    pub batch: Millis,
+    /// Whether this is the batch's last piece for the shard.
+    pub is_last: bool,
+    pub threshold: Threshold,
+    pub volumes: Vec<(Device, Bytes)>,
+}
+
+/// The hours that came from a table and could still be revised. The table has all their bytes already.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Backfilled(pub BTreeSet<Hour>);
+
+/// With the earliest close that may take it in.
+#[derive(Serialize, Deserialize)]
+pub struct WaitingHour(pub Hour, pub PastHour);
 
 /// An exporter's outages within one hour.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -205,6 +266,8 @@ pub struct Summary {
     /// New devices that have sent, and those that have not.
     pub newcomers: [u64; 2],
     pub pairs: HourlyMatches,
+    /// The newest batch of history that it has whole.
+    pub history_batch: Option<Millis>,
     /// The generation of the models. Only the first shard's counts.
     pub generation: u64,
 }

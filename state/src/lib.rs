@@ -10,11 +10,14 @@ pub mod decoder;
 pub mod devices;
 mod entries;
 mod journal;
+pub mod loads;
 pub mod migration;
 pub mod models;
 pub mod rates;
 pub mod sums;
+mod waiting;
 pub mod worker;
 
 pub use entries::{Changes, Error, Result, State, Stored, all, decode, encode, get};
 pub use journal::Journal;
+pub use waiting::Waiting;

@@ -247,7 +247,7 @@ pub fn devices(old: &State, shards: &[usize], changes: &mut Changes) -> Result<(
                 hours: open.reports.iter().map(of_hour).collect(),
                 too_old_bytes: if_first(open.too_old_bytes),
                 over_limit_bytes: if_first(open.over_limit_bytes),
-                outages: BTreeMap::new(),
+                ..OpenHour::default()
             };
             changes.put(keys::open(shard, close), &own)?;
         }
@@ -266,6 +266,7 @@ pub fn device_sums(message: &[u8], shards: &[usize]) -> Result<Stamped<Vec<Devic
             PointSums {
                 close: *close,
                 hour: *hour,
+                check: close.first_five_minutes(),
                 point: Point::undirected(*exporter),
                 devices: own.map(|(device, share)| (device.clone(), (*share).into())).collect(),
                 sample: Vec::new(),

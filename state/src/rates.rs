@@ -7,9 +7,9 @@ use flowseer_schemas::Second;
 use serde::{Deserialize, Serialize};
 
 use crate::entries::versions;
-use crate::sums::Watermarks;
+use crate::sums::{SecondSample, Watermarks};
 
-versions!(OpenSeconds => 1, Series => 1);
+versions!(OpenSeconds => 1, Series => 1, SecondSamples => 2, CountedSince => 2);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct OpenSeconds {
@@ -17,6 +17,14 @@ pub struct OpenSeconds {
     pub next: Option<Second>,
     pub counts: BTreeMap<Arc<str>, BTreeMap<Second, u64>>,
 }
+
+/// Of one second, for each stream: its count once the second has closed, and its sample.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SecondSamples(pub BTreeMap<Arc<str>, (u64, SecondSample)>);
+
+/// For each stream or group in the settings, the time from which every `aggregate` worker has counted it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CountedSince(pub BTreeMap<Arc<str>, Second>);
 
 /// A stream's last counts. The interval's recent errors come from running the models over them again.
 #[derive(Serialize, Deserialize)]

@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flowseer_schemas::{Address, Device, Hour, Millis, Second};
+use flowseer_schemas::{Address, Device, FiveMinutes, Hour, Millis, Second};
 use serde::{Deserialize, Serialize};
 
 use crate::entries::versions;
 
-versions!(Stamped<RateCounts> => 1, Stamped<DeviceSums> => 2);
+versions!(Stamped<RateCounts> => 1, CountDetails => 2, Stamped<DeviceSums> => 2);
 
 /// Marks sums, in this release and all later ones. Those of format version 1 may also have no key.
 pub const MESSAGE_KEY: &[u8] = b"sums";
+
+/// Marks history that `produce` has written into a role's input.
+pub const HISTORY_KEY: &[u8] = b"history";
+/// The header that holds [`CountDetails`]. Workers of format version 1 pass over it, and still read the counts.
+pub const DETAILS_HEADER: &str = "details";
 
 /// A revision of the settings, and their hash. It comes first in every version of the sums.
 pub type Stamp = (u32, u64);
@@ -75,6 +80,28 @@ pub struct RateCounts {
     pub update: WatermarkUpdate,
 }
 
+/// What tells one flow's kind from another's, when the cause of an anomaly is looked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FlowIdentity {
+    pub exporter: Address,
+    pub src_addr: Address,
+    pub dst_addr: Address,
+    pub src_port: u16,
+    pub dst_port: u16,
+    pub protocol: u8,
+}
+
+/// Some of a stream's flows in one second, each after its hash. Those with the lowest hashes are kept.
+pub type SecondSample = Vec<(u32, FlowIdentity)>;
+
+/// What comes with [`RateCounts`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CountDetails {
+    /// The streams that the worker counts, with flows or without.
+    pub counted: Vec<Arc<str>>,
+    pub samples: Vec<(Arc<str>, Second, SecondSample)>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Side {
     /// Also for records that do not say.
@@ -124,16 +151,17 @@ pub struct DeviceBytes {
 
 /// One flow record, as evidence of which points see the same traffic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SampledFlow {
+pub struct SampledFlow<Owner = Device> {
     /// Its bytes over its hash. A sample keeps the highest.
     pub priority: u32,
-    pub device: Device,
+    /// The device that it counts for, or the part of a load.
+    pub owner: Owner,
     pub is_received: bool,
     /// Of its addresses and ports.
     pub hash: u64,
     pub start: Millis,
     pub end: Millis,
-    /// Those that fall in the hour, scaled by the sampling rate.
+    /// Those that fall in the window, scaled by the sampling rate.
     pub bytes: u64,
     /// As the exporter counted them, not scaled.
     pub packets: u32,
@@ -146,6 +174,8 @@ pub struct PointSums {
     /// The hour at whose close they apply. It is later than `hour` for a revision.
     pub close: Hour,
     pub hour: Hour,
+    /// The five minutes at whose close they are first looked at for overruns.
+    pub check: FiveMinutes,
     pub point: Point,
     pub devices: Vec<(Device, DeviceBytes)>,
     pub sample: Vec<SampledFlow>,

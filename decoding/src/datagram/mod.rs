@@ -15,8 +15,11 @@ mod sflow;
 mod tests;
 mod wire;
 
+use std::sync::Arc;
+
 use flowseer_schemas::{Hour, Millis, Second};
 use flowseer_state::decoder::{DomainId, DomainState, Protocol};
+use flowseer_state::loads::Interface;
 use flowseer_state::{Changes, Journal, State};
 
 use self::netflow::Templates;
@@ -92,6 +95,7 @@ pub struct Decoded {
     pub sequence_gaps: Vec<(Address, SequenceGap)>,
     /// Exporters for which data sets have been held or let go.
     pub holding_changed: Vec<Address>,
+    pub interface_names: Vec<(Interface, Arc<str>)>,
     /// Datagrams that had been received before, and were passed over.
     pub repeated: u64,
     /// The one that the last datagram was from, which in sFlow need not be its sender.

@@ -7,6 +7,7 @@
 mod admission;
 mod devices;
 mod flushing;
+mod loads;
 mod odds;
 mod outcomes;
 mod overview;
@@ -16,6 +17,7 @@ mod streams;
 
 pub use self::admission::{AdmissionScores, AdmissionSimulator, Comparison};
 pub use self::devices::{Confusion, Confusions, DeviceScorer, DeviceScores, TaskScores};
+pub use self::loads::{LoadScorer, LoadScores};
 pub use self::outcomes::{Detail, Outcomes, Settled, TASKS};
 pub use self::overview::{Elephant, Hours, Overview};
 pub use self::rates::{Errors, Outcome, RateOutcomes};

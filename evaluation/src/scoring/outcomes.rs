@@ -223,6 +223,7 @@ impl Outcomes {
             bytes_at_close: moved.bytes_at_close,
             elephant: settled.truth[1].contains(moved.id),
             partial: moved.partial,
+            only_probes: false,
             as_of: settled.hour + 1 + self.wait_hours,
         };
         settled.moved.iter().map(volume).collect()

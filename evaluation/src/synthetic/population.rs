@@ -10,6 +10,7 @@ use rand::seq::IndexedRandom;
 use rand_distr::{Distribution, StandardNormal};
 
 use super::arrivals::daily_wave;
+use super::router::Link;
 use flowseer_decoding::{Address, Flow};
 
 const FIRST_IPV4_DEVICE: u32 = 0x0a00_0001;
@@ -186,7 +187,15 @@ impl Host {
         if matches!(self.habit, Habit::Server) {
             (ends[0].1, ends[1].1) = (ends[1].1, ends[0].1);
         }
+        let own_link = match self.habit {
+            Habit::Server => Link::Servers,
+            Habit::Workstation { .. } => Link::Offices,
+            Habit::Personal => Link::Homes,
+            Habit::Reporter { .. } => Link::Machines,
+        };
+        let mut links = [own_link, Link::Uplink];
         if !is_report && rng.random_bool(0.6) {
+            links.reverse();
             ends.reverse();
         }
         let [(src_addr, src_port), (dst_addr, dst_port)] =
@@ -200,6 +209,8 @@ impl Host {
             dst_port,
             protocol: Some(if service == 53 { 17 } else { 6 }),
             bytes: Some(bytes as u64),
+            in_if: Some(links[0] as u32),
+            out_if: Some(links[1] as u32),
             ..Flow::default()
         }
     }

@@ -11,6 +11,26 @@ use super::{Export, Scenario};
 use flowseer_decoding::Flow;
 
 const INACTIVE_TIMEOUT_SECONDS: i64 = 15;
+const NAMES_INTERVAL_SECONDS: i64 = 1_800;
+
+/// Each router has an uplink, and a link for each kind of device. So its links differ as real ones do: one is busy in
+/// office hours, one in the evening, one around the clock, and one is idle but for its nightly backups.
+#[derive(Clone, Copy)]
+pub enum Link {
+    Uplink = 1,
+    Servers,
+    Offices,
+    Homes,
+    Machines,
+}
+
+const LINK_NAMES: [(Link, &str); 5] = [
+    (Link::Uplink, "uplink"),
+    (Link::Servers, "servers"),
+    (Link::Offices, "offices"),
+    (Link::Homes, "homes"),
+    (Link::Machines, "machines"),
+];
 
 pub struct Router {
     address: IpAddr,
@@ -20,6 +40,7 @@ pub struct Router {
     /// How far into the second its datagrams arrive.
     delay_millis: i64,
     due: BTreeMap<Second, Vec<Flow>>,
+    names_sent: Option<Second>,
 }
 
 impl Router {
@@ -38,6 +59,7 @@ impl Router {
             active_timeout_millis: i64::from(scenario.active_timeout_seconds) * Second::MILLIS,
             delay_millis: rng.random_range(0..Second::MILLIS),
             due: BTreeMap::new(),
+            names_sent: None,
         }
     }
 
@@ -70,10 +92,13 @@ impl Router {
         let flows = self.due.remove(&second).unwrap_or_default();
         let exporter = self.address;
         let received = second.start() + self.delay_millis;
-        self.encoder
-            .encode(second, &flows)
-            .into_iter()
-            .map(|payload| Export { exporter, received, payload })
-            .collect()
+        let mut payloads = self.encoder.encode(second, &flows);
+        if !flows.is_empty() && self.names_sent.is_none_or(|sent| second - sent >= NAMES_INTERVAL_SECONDS) {
+            payloads.extend(
+                self.encoder.interface_names(second, &LINK_NAMES.map(|(link, name)| (link as u32, name))),
+            );
+            self.names_sent = Some(second);
+        }
+        payloads.into_iter().map(|payload| Export { exporter, received, payload }).collect()
     }
 }

@@ -6,10 +6,12 @@ use flowseer_decoding::Flow;
 use flowseer_decoding::datagram::build::{Field, Header, put, record, set, template};
 
 /// With IPv6 records and the templates, a datagram still fits an Ethernet frame.
-const RECORDS_PER_DATAGRAM: usize = 20;
+const RECORDS_PER_DATAGRAM: usize = 19;
 const TEMPLATE_REFRESH_SECONDS: i64 = 60;
 const IPV4_TEMPLATE: u16 = 256;
 const IPV6_TEMPLATE: u16 = 257;
+const NAMES_TEMPLATE: u16 = 258;
+const NAME_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -65,7 +67,8 @@ impl Encoder {
         );
         for flow in flows {
             let [src, dst] = [flow.src_addr, flow.dst_addr].map(|address| address.unwrap_or_default().bits());
-            put(&mut out, &[(src, 4), (dst, 4), (0, 8), (number(flow.packets), 4), (number(flow.bytes), 4)]);
+            put(&mut out, &[(src, 4), (dst, 4), (0, 4), (number(flow.in_if), 2), (number(flow.out_if), 2)]);
+            put(&mut out, &[(number(flow.packets), 4), (number(flow.bytes), 4)]);
             put(&mut out, &[(self.uptime(flow.start).into(), 4), (self.uptime(flow.end).into(), 4)]);
             put(
                 &mut out,
@@ -82,7 +85,7 @@ impl Encoder {
     }
 
     /// Element numbers with their values and lengths, which give both the template and the record.
-    fn fields(&self, flow: &Flow, v4: bool) -> [Field; 9] {
+    fn fields(&self, flow: &Flow, v4: bool) -> [Field; 11] {
         let (src, dst, length) = if v4 { (8, 12, 4) } else { (27, 28, 16) };
         let [start, end] = match self.protocol {
             Protocol::Ipfix => [(152, flow.start), (153, flow.end)]
@@ -97,6 +100,8 @@ impl Encoder {
             (4, number(flow.protocol), 1),
             (1, number(flow.bytes), 8),
             (2, number(flow.packets), 4),
+            (10, number(flow.in_if), 2),
+            (14, number(flow.out_if), 2),
             start,
             end,
         ]
@@ -119,10 +124,46 @@ impl Encoder {
                 .for_each(|flow| record(&mut body, &self.fields(flow, v4)));
             sets.extend((!body.is_empty()).then(|| set(id, &body)));
         }
+        self.datagram(now, &sets, count, flows.len())
+    }
+
+    /// Options that give interfaces their names, which have up to 16 bytes. v5 has none.
+    pub fn interface_names(&mut self, now: Second, names: &[(u32, &str)]) -> Option<Vec<u8>> {
+        let mut definition = Vec::new();
+        // One scope field, the interface, and then its name. v9 gives the lengths of the two parts, in bytes.
+        let (set_id, start, scope) = match self.protocol {
+            Protocol::V5 => return None,
+            Protocol::V9 => (1, [4, 4], 2),
+            Protocol::Ipfix => (3, [2, 1], 10),
+        };
+        put(
+            &mut definition,
+            &[NAMES_TEMPLATE.into(), start[0], start[1], scope, 4, 82, NAME_BYTES as u128]
+                .map(|word| (word, 2)),
+        );
+        let mut body = Vec::new();
+        for (number, name) in names {
+            body.extend(
+                number
+                    .to_be_bytes()
+                    .into_iter()
+                    .chain(name.bytes().chain(std::iter::repeat(0)).take(NAME_BYTES)),
+            );
+        }
+        Some(self.datagram(
+            now,
+            &[set(set_id, &definition), set(NAMES_TEMPLATE, &body)],
+            1 + names.len(),
+            names.len(),
+        ))
+    }
+
+    /// `count` is that of all records, and `data_records` leaves out the templates.
+    fn datagram(&mut self, now: Second, sets: &[Vec<u8>], count: usize, data_records: usize) -> Vec<u8> {
         let header = Header { exported: now, uptime: self.uptime(Some(now.start())), sequence: 0, domain: 1 };
         match self.protocol {
-            Protocol::V9 => Header { sequence: self.next_sequence(1), ..header }.v9(count, &sets),
-            _ => Header { sequence: self.next_sequence(flows.len()), ..header }.ipfix(&sets),
+            Protocol::V9 => Header { sequence: self.next_sequence(1), ..header }.v9(count, sets),
+            _ => Header { sequence: self.next_sequence(data_records), ..header }.ipfix(sets),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod anomalies;
 mod captures;
+mod causes;
 mod chaos;
 mod check;
 mod client;
@@ -18,11 +19,14 @@ mod foreign_topics;
 mod harness;
 mod isolation;
 mod live;
+mod loads;
 mod operations;
 mod overlap;
+mod overruns;
 mod pitfalls;
 mod programs;
 mod properties;
+mod query;
 mod real_data;
 mod recovery;
 mod reported;
@@ -31,3 +35,4 @@ mod security;
 mod shards;
 mod stretches;
 mod upgrade;
+mod warm_start;

@@ -8,6 +8,7 @@ use flowseer_decoding::{Address, Direction, Flow};
 use flowseer_operators::settings::{ExporterSettings, Settings};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Hour;
+use flowseer_schemas::messages::Direction as Way;
 
 use crate::harness::operators::{Message, Pipeline, replay_with};
 use crate::harness::traffic;
@@ -67,7 +68,7 @@ fn edge_and_slow_core(flow: &Flow) -> Vec<Flow> {
 }
 
 #[test]
-fn every_layout_gives_the_true_volumes_by_default() {
+fn every_layout_gives_the_true_volumes_and_loads_by_default() {
     let layouts: [(&str, u64, Route); 8] = [
         ("an edge and a core", 1, |flow| vec![at(1, flow), at(2, flow)]),
         ("an edge and a core with a longer time-out", 1, edge_and_slow_core),
@@ -83,9 +84,13 @@ fn every_layout_gives_the_true_volumes_by_default() {
         ("forty branches and a centre", 1, |flow| vec![at(1 + hash(device(flow)) % 40, flow), at(99, flow)]),
     ];
     let truth = truth();
+    let network_loads =
+        |pipeline: &Pipeline| Way::BOTH.map(|way| pipeline.load_outputs.series("network", way));
+    let true_loads = network_loads(&run(|flow| vec![at(1, flow)]));
     for (name, extra_copies, route) in layouts {
         let pipeline = run(route);
         assert_eq!(pipeline.outputs.hourly(), truth, "{name}");
+        assert_eq!(network_loads(&pipeline), true_loads, "{name}");
         assert_eq!(
             pipeline.tally.get(Counter::DuplicateBytes),
             extra_copies * truth.values().sum::<u64>(),

@@ -116,6 +116,8 @@ proptest! {
         prop_assert!(straight.outputs.gaps.len() > 2);
         prop_assert_eq!(&straight.tally, &disturbed.tally);
         straight.outputs.assert_equals(disturbed.outputs);
+        prop_assert!(!straight.load_outputs.forecasts.is_empty() && !straight.load_outputs.overruns.is_empty());
+        straight.load_outputs.assert_identical(disturbed.load_outputs);
     }
 
     #[test]
@@ -136,6 +138,7 @@ proptest! {
         let shared = pipeline.finish();
         prop_assert_eq!(&alone.tally, &shared.tally);
         alone.outputs.assert_equals(shared.outputs);
+        alone.load_outputs.assert_identical(shared.load_outputs);
     }
 
     #[test]

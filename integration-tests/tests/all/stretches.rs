@@ -8,9 +8,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::harness::Sandbox;
 use crate::harness::kafka::Kafka;
+use crate::harness::loads::LoadOutputs;
 use crate::harness::traffic::{GENERATE, decode, exports, goflow2_protobuf};
+use crate::harness::{Sandbox, succeed};
 use crate::live::start_run;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -67,7 +68,8 @@ fn delete_until(kafka: &Kafka, hour: Hour) {
 fn a_middle_stretch_equals_what_the_live_run_published_and_leaves_it_alone() {
     let mut sandbox = Sandbox::new();
     let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
-    // Twelve thin days, so that the warm-up starts inside the topic. Rates are forecast only in the busy hours.
+    sandbox.set("loads.max_interfaces", "0").set("loads.steps", "3");
+    // Twelve thin days, so that the devices' warm-up starts inside the topic. Rates are forecast only in the busy hours.
     for (name, start, duration, flows) in [
         ("a", "01T00:00", "12days", 0.003),
         ("b", "13T00:00", "150m", 1.0),
@@ -81,6 +83,7 @@ fn a_middle_stretch_equals_what_the_live_run_published_and_leaves_it_alone() {
     let mut run = start_run(&sandbox);
     sandbox.run("produce a.pcap b.pcap c.pcap");
     kafka.wait_for(&mut run, hour("15T00").first_second());
+    LoadOutputs::wait_for(&kafka, &mut run, hour("15T00").first_second());
     run.stop();
 
     let hours = hour("13T01")..hour("13T09");
@@ -89,7 +92,10 @@ fn a_middle_stretch_equals_what_the_live_run_published_and_leaves_it_alone() {
     let stretch = format!("--topic {} --from {} --to {}", kafka.input, hours.start, hours.end);
     live.assert_all_kinds_present();
     assert!(live.volumes.iter().any(|volume| volume.as_of > volume.hour + 1) && !live.gaps.is_empty());
+    let live_loads =
+        LoadOutputs::of_topics(&kafka).within(hours.start.first_second()..hours.end.first_second());
     sandbox.backtest(&stretch).assert_equals(live.clone());
+    sandbox.loads().assert_equals(live_loads.clone());
     assert!(before.0.iter().all(|offset| matches!(offset, Offset::Offset(1..))));
     assert_eq!(traces(&kafka), before);
     let scores = sandbox.scores("backtest");
@@ -98,15 +104,34 @@ fn a_middle_stretch_equals_what_the_live_run_published_and_leaves_it_alone() {
 
     let notes = |sandbox: &Sandbox| sandbox.scores("backtest")["input"]["notes"].to_string();
     delete_until(&kafka, hour("03T12"));
-    sandbox.backtest(&stretch).assert_equals(live);
+    sandbox.backtest(&format!("{stretch} --only devices"));
     assert_eq!(notes(&sandbox), "[]", "the warm-up is still whole");
 
-    delete_until(&kafka, hour("10T00"));
+    // The published series stand in for the flows that are gone.
+    delete_until(&kafka, hour("11T01"));
+    sandbox.backtest(&stretch).assert_equals(live);
+    sandbox.loads().assert_equals(live_loads);
     assert!(
-        sandbox
-            .log_of(&format!("backtest {stretch} --only devices --out backtest"))
-            .contains("warm-up is cut short")
+        notes(&sandbox).contains("taken from the published series")
+            && !notes(&sandbox).contains("may differ")
     );
+    sandbox.run(&format!(
+        "backtest --published --from {} --to {} --out published",
+        hour("02T00"),
+        hour("09T00")
+    ));
+    let scores = sandbox.scores("published");
+    assert!(
+        scores["devices"]["active"]["f1"].is_number() && scores["loads"]["error"].is_number(),
+        "{scores}"
+    );
+
+    let devices = format!("backtest {stretch} --only devices --out backtest");
+    let mut other = sandbox.command(&devices);
+    succeed(other.env("FLOWSEER_THRESHOLD__PERCENTILE", "50"));
+    assert!(notes(&sandbox).contains("other settings") && notes(&sandbox).contains("may differ"));
+    delete_until(&kafka, hour("12T12"));
+    assert!(sandbox.log_of(&devices).contains("All forecasts of this backtest may differ"));
     delete_until(&kafka, hour("13T02"));
     let cut = sandbox.backtest(&stretch);
     assert!(
@@ -166,10 +191,50 @@ fn an_outage_that_outlasts_the_stretch_is_a_gap_and_an_early_end_is_told() {
         ))
     };
     let gaps = Vec::from_iter(backtest("02:00").gaps.iter().map(|gap| (gap.start, gap.end)));
-    assert_eq!(gaps, [(hour("01T00").first_second() + 60, hour("01T03").first_second()); 2]);
+    assert_eq!(gaps, [(hour("01T00").first_second() + 60, hour("01T03").first_second()); 3]);
     backtest("05:00");
     assert_eq!(
         sandbox.scores("backtest")["input"]["notes"][0],
         "The topic ends at 2024-01-01T03:01:00Z, before the stretch does."
     );
+}
+
+#[test]
+#[ignore = "./just acceptance"]
+fn after_thirty_days_with_a_week_of_flows_kept_a_backtest_of_the_last_five_equals_the_live_run() {
+    let mut sandbox = Sandbox::new();
+    let Some(kafka) = Kafka::for_sandbox(&mut sandbox) else { return };
+    sandbox.set("loads.max_interfaces", "2").set("loads.steps", "12").set("rates.max_quiet", "0s");
+    sandbox.run(
+        "generate --out a.pcap --start 2024-01-01 --duration 30days --flows-per-second 0.05 --devices 60",
+    );
+    let mut run = start_run(&sandbox);
+    sandbox.run("produce a.pcap");
+    // The live run has not closed the windows that the last records are in.
+    let hours = hour("26T00")..hour("30T23");
+    kafka.wait_for(&mut run, hours.end.first_second() + 3_000);
+    LoadOutputs::wait_for(&kafka, &mut run, hours.end.first_second() + 3_000);
+    run.stop();
+    assert_eq!(kafka.setting(Topic::Flows, "retention.ms"), (7 * 86_400_000_u64).to_string());
+    assert_eq!(kafka.setting(Topic::Loads, "retention.ms"), (45 * 86_400_000_u64).to_string());
+    delete_until(&kafka, hour("24T00"));
+
+    // The last flows revise windows that the backtest closes and the live run does not.
+    let hours = hours.start..hours.end - 1;
+    let backtest =
+        sandbox.backtest(&format!("--topic {} --from {} --to {}", kafka.input, hours.start, hours.end));
+    let live = kafka.outputs().within(hours.clone());
+    let loads = LoadOutputs::of_topics(&kafka).within(hours.start.first_second()..hours.end.first_second());
+    let counts = [
+        live.volumes.len(),
+        live.device_forecasts.len(),
+        loads.loads.len(),
+        loads.forecasts.len(),
+        loads.overruns.len(),
+    ];
+    println!("volumes, device forecasts, loads, load forecasts and overruns: {counts:?}");
+    assert!(!counts.contains(&0));
+    backtest.assert_equals(live);
+    sandbox.loads().assert_equals(loads);
+    assert!(!sandbox.scores("backtest")["input"]["notes"].to_string().contains("may differ"));
 }

@@ -69,7 +69,7 @@ impl<'a> Input<'a> {
     /// The client reads on in a topic that is created anew under it, if that has grown past the old offsets.
     pub(super) fn confirm_identity(&mut self) -> Result<()> {
         if self.id_checked.elapsed() > ID_CHECK_INTERVAL
-            && let Some(found) = describe_topic(self.member.client(), &self.topic, ID_CHECK_INTERVAL)
+            && let Some(found) = describe_topic(self.member.asker().client(), &self.topic, ID_CHECK_INTERVAL)
         {
             continuity::require_same_id(&self.topic, self.topic_id, found.id)?;
             self.id_checked = Instant::now();
@@ -125,7 +125,9 @@ impl<'a> Input<'a> {
 
     /// As [`Self::partition_count`], from an answer that is no older than this.
     pub fn recent_partition_count(&mut self, topic: Topic, max_age: Duration) -> KafkaResult<u32> {
-        let ask = |timeout| partition_count(self.member.client(), &self.cluster.config.topic(topic), timeout);
+        let ask = |timeout| {
+            partition_count(self.member.asker().client(), &self.cluster.config.topic(topic), timeout)
+        };
         let count = match self.partition_counts.get(&topic) {
             Some(&(count, asked)) if asked.elapsed() < max_age => return Ok(count),
             Some(&(count, _)) => ask(CHECK_INTERVAL).unwrap_or(count),
@@ -138,7 +140,7 @@ impl<'a> Input<'a> {
     /// How many messages wait in each of `partitions`. It asks the broker, since an empty poll may also mean a slow
     /// or absent one.
     fn lags(&self, partitions: impl Iterator<Item = i32>) -> KafkaResult<Vec<(i32, i64)>> {
-        let ends = self.member.offsets_for_times(
+        let ends = self.member.asker().offsets_for_times(
             offset_list(&self.topic, partitions.map(|partition| (partition, Offset::End)))?,
             CHECK_INTERVAL,
         )?;
@@ -183,7 +185,7 @@ impl<'a> Input<'a> {
 
     /// None while the broker does not say.
     pub fn end_offset(&self, partition: u32) -> Option<i64> {
-        Some(self.member.fetch_watermarks(&self.topic, partition as i32, CHECK_INTERVAL).ok()?.1)
+        Some(self.member.asker().fetch_watermarks(&self.topic, partition as i32, CHECK_INTERVAL).ok()?.1)
     }
 
     pub fn is_paused(&self, partition: u32) -> bool {

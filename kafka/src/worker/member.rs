@@ -30,6 +30,8 @@ impl ConsumerContext for Rebalances {
 
 pub struct Member {
     consumer: Closing<BaseConsumer<Rebalances>>,
+    /// For questions to the broker. On the consumer's connection each would wait behind a fetch, for up to 100 ms.
+    asker: Closing<BaseConsumer>,
     /// How often a position has turned out not to be in the log.
     lost_positions: Cell<u64>,
     last_warning: Cell<Option<Instant>>,
@@ -66,10 +68,17 @@ impl Member {
         consumer.subscribe(&[&cluster.config.topic(wiring.input)])?;
         Ok(Self {
             consumer: Closing::new(consumer),
+            asker: Closing::new(cluster.consumer(wiring.name, &[]).create()?),
             lost_positions: Cell::new(0),
             last_warning: Cell::new(None),
             is_kept_out: Cell::new(false),
         })
+    }
+
+    pub fn asker(&self) -> &BaseConsumer {
+        // Its failures come back from the questions. As events they would pile up.
+        while self.asker.poll(Duration::ZERO).is_some() {}
+        &self.asker
     }
 
     pub fn rebalances(&self) -> u64 {

@@ -48,6 +48,11 @@ impl Layout {
         Some(self.layers.get(&one.exporter)? != self.layers.get(&other.exporter)?)
     }
 
+    /// Whether all points simply add up.
+    pub fn shares_nothing(&self) -> bool {
+        self.sharing.is_empty() && self.layers.is_empty()
+    }
+
     fn found_with(&self, channel: Channel, point: Point) -> &[Point] {
         self.sharing.get(&(channel, point)).map_or(&[], Vec::as_slice)
     }

@@ -40,8 +40,9 @@ pub struct Merged {
 }
 
 impl Merged {
-    pub fn overlap<'a>(&'a self, new: &'a Reports) -> Overlap<'a> {
-        Overlap::new(self.reports.as_ref().unwrap_or(new), &self.samples)
+    pub fn overlap<'a>(&'a self, new: &'a Reports) -> Overlap<'a, Device> {
+        let Reports { points, rows, .. } = self.reports.as_ref().unwrap_or(new);
+        Overlap::new(points, rows, &self.samples.points)
     }
 }
 
@@ -74,7 +75,7 @@ impl Ledger {
             );
         };
         add(new, &|_| true);
-        let sampled = samples.points.values().flat_map(|sample| &sample.flows).map(|flow| &flow.device);
+        let sampled = samples.points.values().flat_map(|sample| &sample.flows).map(|flow| &flow.owner);
         let wanted = HashSet::from_iter(new.rows.iter().map(|(device, ..)| device).chain(sampled));
         for bytes in earlier.reports.values() {
             add(&flowseer_state::decode(bytes)?, &|device| wanted.contains(device));

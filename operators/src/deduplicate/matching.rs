@@ -1,7 +1,10 @@
 //! Looks for one point's sampled flows at other points, and says what the outcome means.
 
-use flowseer_schemas::{Device, Millis};
-use flowseer_state::devices::{Channel, MatchTable, Matches, Samples};
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use flowseer_schemas::Millis;
+use flowseer_state::devices::{Channel, MatchTable, Matches, Sample};
 use flowseer_state::sums::{Point, SampledFlow};
 use foldhash::HashMap;
 
@@ -25,12 +28,11 @@ const MIN_EXPECTED: f64 = 10.0;
 const MIN_EXPECTED_FOR_NONE: f64 = 5.0;
 
 /// The sampled records of one flow at one point.
-#[derive(Default)]
-pub struct Flow<'a> {
-    records: Vec<&'a SampledFlow>,
+pub struct Flow<'a, Owner> {
+    records: Vec<&'a SampledFlow<Owner>>,
 }
 
-impl Flow<'_> {
+impl<Owner> Flow<'_, Owner> {
     pub fn bytes(&self) -> u64 {
         self.records.iter().map(|record| record.bytes).sum()
     }
@@ -55,7 +57,7 @@ impl Flow<'_> {
 
     /// The least priority that this flow would have at a point with that sampling rate.
     fn least_priority_at(&self, their_rate: u32) -> f32 {
-        let of_one_minute = |record: &&SampledFlow| {
+        let of_one_minute = |record: &&SampledFlow<Owner>| {
             f32::from_bits(record.priority) / ((record.end - record.start) as f32 / RECORD_MILLIS).max(1.0)
         };
         let packets = self.packets() as f32;
@@ -103,7 +105,7 @@ impl Flow<'_> {
             true => Vec::from_iter(theirs.records.iter().map(|record| (record.start, record.end))),
             false => vec![their_span],
         };
-        let covered = |record: &&SampledFlow| {
+        let covered = |record: &&SampledFlow<Owner>| {
             let overlap = |&(start, end): &(Millis, Millis)| {
                 ((end + SLACK_MILLIS).min(record.end + 1) - (start - SLACK_MILLIS).max(record.start)).max(0)
             };
@@ -134,25 +136,27 @@ struct PointSample {
 }
 
 /// In order of hash.
-type FlowsByHash<'a> = Vec<(u64, Flow<'a>)>;
+type FlowsByHash<'a, Owner> = Vec<(u64, Flow<'a, Owner>)>;
+
+pub type PointSamples<Owner> = BTreeMap<Point, Sample<SampledFlow<Owner>>>;
 
 /// The samples of one window, by device.
-pub struct Index<'a> {
+pub struct Index<'a, Owner> {
     points: HashMap<Point, PointSample>,
-    flows: HashMap<(&'a Device, Channel, Point), FlowsByHash<'a>>,
+    flows: HashMap<(&'a Owner, Channel, Point), FlowsByHash<'a, Owner>>,
 }
 
-impl<'a> Index<'a> {
-    pub fn new(samples: &'a Samples) -> Self {
+impl<'a, Owner: Eq + Hash> Index<'a, Owner> {
+    pub fn new(samples: &'a PointSamples<Owner>) -> Self {
         let mut index = Self { points: HashMap::default(), flows: HashMap::default() };
-        for (&point, sample) in &samples.points {
+        for (&point, sample) in samples {
             let sampling_rate = sample.flows.iter().map(|flow| flow.sampling_rate).max().unwrap_or(1);
             index.points.insert(point, PointSample { floor: f32::from_bits(sample.floor), sampling_rate });
             let mut records = Vec::from_iter(&sample.flows);
             records.sort_by_key(|record| record.hash);
             for record in records {
                 let channel = if record.is_received { Channel::Received } else { Channel::Sent };
-                let flows = index.flows.entry((&record.device, channel, point)).or_default();
+                let flows = index.flows.entry((&record.owner, channel, point)).or_default();
                 match flows.last_mut() {
                     Some((hash, flow)) if *hash == record.hash => flow.records.push(record),
                     _ => flows.push((record.hash, Flow { records: vec![record] })),
@@ -170,11 +174,11 @@ impl<'a> Index<'a> {
     /// trial where one of their samples would not hold the flow anyway.
     pub fn trials<'s>(
         &'s self,
-        (device, channel): (&'a Device, Channel),
+        (owner, channel): (&'a Owner, Channel),
         point: Point,
         others: &'s [View],
-    ) -> impl Iterator<Item = (&'s Flow<'a>, Option<Trial>)> {
-        let flows_at = move |point| self.flows.get(&(device, channel, point)).map_or(&[][..], Vec::as_slice);
+    ) -> impl Iterator<Item = (&'s Flow<'a, Owner>, Option<Trial>)> {
+        let flows_at = move |point| self.flows.get(&(owner, channel, point)).map_or(&[][..], Vec::as_slice);
         flows_at(point).iter().map(move |(hash, flow)| {
             let mut trial =
                 Trial { found: 0.0, has_same_hash: false, expected: 0.0, is_certain: true, weight: 1.0 };
@@ -205,7 +209,7 @@ impl<'a> Index<'a> {
     }
 }
 
-pub fn record(matches: &mut Matches, flow: &Flow<'_>, trial: Option<Trial>) {
+pub fn record<Owner>(matches: &mut Matches, flow: &Flow<'_, Owner>, trial: Option<Trial>) {
     let Some(trial) = trial else {
         matches.untested += 1;
         return;

@@ -21,5 +21,6 @@ mod view;
 pub use self::findings::overlaps;
 pub use self::layout::Layout;
 pub use self::ledger::{Ledger, Merged, add_bytes};
-pub use self::matching::pool;
-pub use self::sample::{Sampler, add_to_sample, flow_hash, priority};
+pub use self::matching::{PointSamples, pool};
+pub use self::sample::{Highest, Sampler, add_to_sample, flow_hash, priority, trim};
+pub use self::union::Overlap;

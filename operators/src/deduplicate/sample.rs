@@ -1,4 +1,4 @@
-//! A point's flow records of the highest priority, in one hour and one shard.
+//! A point's flow records of the highest priority, in one window. For devices, each shard has its own.
 //!
 //! The sample depends only on the set of records, not on their order. `aggregate` follows the same rule as the stage,
 //! so it can leave out the records that the stage would drop.
@@ -9,6 +9,7 @@ use std::collections::BinaryHeap;
 use flowseer_schemas::hash::{fold, mix};
 use flowseer_schemas::{Address, Hour, SHARDS};
 use flowseer_state::devices::{Sample, Samples};
+use flowseer_state::loads::HeavyFlow;
 use flowseer_state::sums::{Point, SampledFlow};
 use foldhash::HashMap;
 
@@ -49,31 +50,64 @@ pub fn add_to_sample(samples: &mut Samples, point: Point, flows: Vec<SampledFlow
     }
 }
 
+/// A record of a sample. Such records sort by their priority first.
+pub trait Prioritised: Ord {
+    fn priority(&self) -> u32;
+}
+
+impl Prioritised for SampledFlow {
+    fn priority(&self) -> u32 {
+        self.priority
+    }
+}
+
+impl Prioritised for HeavyFlow {
+    fn priority(&self) -> u32 {
+        self.priority
+    }
+}
+
 /// Keeps so many flows, in order of falling priority.
-pub fn trim(sample: &mut Sample, size: usize) {
-    sample.flows.retain(|flow| flow.priority >= sample.floor);
+pub fn trim<Flow: Prioritised>(sample: &mut Sample<Flow>, size: usize) {
+    sample.flows.retain(|flow| flow.priority() >= sample.floor);
     sample.flows.sort_unstable_by(|a, b| b.cmp(a));
     sample.flows.truncate(size);
     if let Some(last) = sample.flows.get(size - 1) {
-        sample.floor = last.priority;
+        sample.floor = last.priority();
+    }
+}
+
+/// The highest priorities that a worker has sent on for one sample. This only spares the stage records, so it is not
+/// stored.
+#[derive(Default)]
+pub struct Highest<const SIZE: usize>(BinaryHeap<Reverse<u32>>);
+
+impl<const SIZE: usize> Highest<SIZE> {
+    /// The priority that a record needs.
+    pub fn floor(&self) -> u32 {
+        self.0.peek().filter(|_| self.0.len() == SIZE).map_or(0, |lowest| lowest.0)
+    }
+
+    /// Returns the floor from now on.
+    pub fn admit(&mut self, priority: u32) -> u32 {
+        self.0.push(Reverse(priority));
+        if self.0.len() > SIZE {
+            self.0.pop();
+        }
+        self.floor()
     }
 }
 
 /// A close, an hour and a point.
 type Source = (Hour, Hour, Point);
 
-/// The highest priorities that a worker has sent on. This only spares the stage records, so it is not stored.
 #[derive(Default)]
-pub struct Sampler(HashMap<Source, [BinaryHeap<Reverse<u32>>; SHARDS]>);
-
-fn floor(highest: &BinaryHeap<Reverse<u32>>) -> u32 {
-    highest.peek().filter(|_| highest.len() == SAMPLE_SIZE).map_or(0, |lowest| lowest.0)
-}
+pub struct Sampler(HashMap<Source, [Highest<SAMPLE_SIZE>; SHARDS]>);
 
 impl Sampler {
     /// For each shard, the priority that a record needs.
     pub fn floors(&self, source: Source) -> [u32; SHARDS] {
-        self.0.get(&source).map_or([0; SHARDS], |shards| shards.each_ref().map(floor))
+        self.0.get(&source).map_or([0; SHARDS], |shards| shards.each_ref().map(Highest::floor))
     }
 
     /// Returns the priority that a record needs from now on.
@@ -81,12 +115,7 @@ impl Sampler {
         if self.0.len() > 2 * MAX_POINTS {
             self.0.clear();
         }
-        let highest = &mut self.0.entry(source).or_default()[shard];
-        highest.push(Reverse(priority));
-        if highest.len() > SAMPLE_SIZE {
-            highest.pop();
-        }
-        floor(highest)
+        self.0.entry(source).or_default()[shard].admit(priority)
     }
 
     pub fn forget_before(&mut self, close: Hour) {

@@ -1,14 +1,14 @@
 //! The union of what several points saw of each device, in one window. For loads, a group takes the device's place.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
-use flowseer_schemas::Device;
-use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotal, PairTotals, Reports, Samples};
+use flowseer_state::devices::{Bytes, Channel, MatchTable, Matches, PairTotal, PairTotals};
 use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, RECEIVED, SENT, Side};
 
 use super::average::average;
 use super::layout::{LARGEST, Layout, pair};
-use super::matching::{Index, Shared, record};
+use super::matching::{Index, PointSamples, Shared, record};
 use super::view::{View, total_bytes};
 
 /// For the size of a sampling error, which orders points and says whether their estimates agree.
@@ -18,28 +18,32 @@ const TYPICAL_PACKET_BYTES: f64 = 1_000.0;
 const MIN_TELLING_BYTES: u64 = 100_000;
 
 /// One channel of one device that more than one point has seen, with the largest first.
-type Traffic<'a> = ((&'a Device, Channel), Vec<View>);
+type Traffic<'a, Owner> = ((&'a Owner, Channel), Vec<View>);
 
-/// What points have reported for one window.
-pub struct Overlap<'a> {
+/// What points have reported for one window. The owner of a row is its device, or the part of a load.
+pub struct Overlap<'a, Owner> {
     points: &'a [Point],
     /// In order of device. A row names its point by its place in `points`.
-    rows: &'a [(Device, u32, DeviceBytes)],
-    index: Index<'a>,
+    rows: &'a [(Owner, u32, DeviceBytes)],
+    index: Index<'a, Owner>,
 }
 
-impl<'a> Overlap<'a> {
-    pub fn new(reports: &'a Reports, samples: &'a Samples) -> Self {
-        Self { points: &reports.points, rows: &reports.rows, index: Index::new(samples) }
+impl<'a, Owner: Eq + Hash> Overlap<'a, Owner> {
+    pub fn new(
+        points: &'a [Point],
+        rows: &'a [(Owner, u32, DeviceBytes)],
+        samples: &'a PointSamples<Owner>,
+    ) -> Self {
+        Self { points, rows, index: Index::new(samples) }
     }
 
     /// The rows of each device that more than one point has seen.
-    fn shared_devices(&self) -> impl Iterator<Item = &'a [(Device, u32, DeviceBytes)]> + use<'a> {
+    fn shared_devices(&self) -> impl Iterator<Item = &'a [(Owner, u32, DeviceBytes)]> + use<'a, Owner> {
         self.rows.chunk_by(|a, b| a.0 == b.0).filter(|rows| rows.len() > 1)
     }
 
     /// The channels of the device that these rows are of.
-    fn traffic(&self, rows: &'a [(Device, u32, DeviceBytes)]) -> impl Iterator<Item = Traffic<'a>> {
+    fn traffic(&self, rows: &'a [(Owner, u32, DeviceBytes)]) -> impl Iterator<Item = Traffic<'a, Owner>> {
         let point = |place: u32| self.points[place as usize];
         let is_undirected = rows.iter().any(|&(_, place, _)| point(place).side == Side::Undirected);
         let channels: &[(Channel, &[usize])] = match is_undirected {
@@ -80,7 +84,7 @@ impl<'a> Overlap<'a> {
         channels.iter().map(traffic)
     }
 
-    fn shared_traffic(&self) -> impl Iterator<Item = Traffic<'a>> {
+    fn shared_traffic(&self) -> impl Iterator<Item = Traffic<'a, Owner>> {
         self.shared_devices().flat_map(|rows| self.traffic(rows))
     }
 
@@ -120,9 +124,9 @@ impl<'a> Overlap<'a> {
         layout: &Layout,
         overlaps: &MatchTable,
         totals: &mut PairTotals,
-    ) -> Vec<(&'a Device, Bytes)> {
+    ) -> Vec<(&'a Owner, Bytes)> {
         let verdicts = Shared::of_all(overlaps);
-        let mut union = |(key, views): Traffic<'a>| {
+        let mut union = |(key, views): Traffic<'a, Owner>| {
             let (base, further) = layout.further_points(key.1, &views);
             let shared = |one: &View, other: &View| {
                 verdicts.get(&(key.1, one.point, other.point)).copied().unwrap_or(Shared::Nothing)
@@ -173,9 +177,9 @@ fn total_of<'a>(totals: &'a mut PairTotals, one: &View, other: &View) -> &'a mut
     totals.entry((one.point.max(other.point), one.point.min(other.point))).or_default()
 }
 
-fn compare<'a>(
-    index: &Index<'a>,
-    key: (&'a Device, Channel),
+fn compare<'a, Owner: Eq + Hash>(
+    index: &Index<'a, Owner>,
+    key: (&'a Owner, Channel),
     view: &View,
     others: &[View],
     matches: &mut Matches,
@@ -192,9 +196,9 @@ fn compare<'a>(
 }
 
 /// The heavy flows are matched outright. Of the other bytes, `share` is taken to have been counted.
-fn estimate_own_bytes<'a>(
-    index: &Index<'a>,
-    key: (&'a Device, Channel),
+fn estimate_own_bytes<'a, Owner: Eq + Hash>(
+    index: &Index<'a, Owner>,
+    key: (&'a Owner, Channel),
     view: &View,
     counted: &[View],
     share: f64,

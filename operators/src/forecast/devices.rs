@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use flowseer_schemas::Hour;
 use flowseer_schemas::contract::Cutoffs;
 use flowseer_schemas::messages::{DeviceForecast, DeviceStep};
+use flowseer_schemas::{Device, Hour};
 use flowseer_state::devices::Threshold;
 
 use crate::Result;
@@ -25,8 +25,14 @@ pub struct Forecasts {
 }
 
 impl Forecasts {
-    /// `shards` is not empty.
-    pub(crate) fn make(model: &mut Model, shards: &[&History], origin: Hour, steps: usize) -> Result<Self> {
+    /// `shards` is not empty. `note` is given each device, with the median and the 90% quantile of its first step.
+    pub(crate) fn make(
+        model: &mut Model,
+        shards: &[&History],
+        origin: Hour,
+        steps: usize,
+        mut note: impl FnMut(&Device, [f32; 2]),
+    ) -> Result<Self> {
         let first = origin - model.card.context as i64;
         let mut forecasts = Self {
             origin,
@@ -59,6 +65,10 @@ impl Forecasts {
                 forecasts.outputs = outputs
             } else {
                 forecasts.outputs.extend(outputs)
+            }
+            for (row, track) in (forecasts.devices.len() - tracks.len()..).zip(&tracks) {
+                let DeviceStep { bytes_p50, bytes_p90, .. } = forecasts.step(row, 0);
+                note(&track.device, [bytes_p50 as f32, bytes_p90 as f32]);
             }
         }
         Ok(forecasts)

@@ -77,6 +77,10 @@ impl History {
         self.thresholds.get(&hour)
     }
 
+    pub fn last_threshold_before(&self, hour: Hour) -> Option<&Threshold> {
+        self.thresholds.range(..hour).next_back().map(|(_, threshold)| threshold)
+    }
+
     pub fn first_threshold_from(&self, hour: Hour) -> Option<Hour> {
         self.thresholds.range(hour..).next().map(|(&hour, _)| hour)
     }
@@ -110,6 +114,7 @@ impl History {
                 elephant: bytes > threshold.bytes,
                 partial: threshold.observed < 1.0
                     || unobserved.binary_search_by(|(device, _)| device.cmp(&track.device)).is_ok(),
+                only_probes: matches!(track.bytes(hour), Bytes::Probes(_)),
                 as_of,
             })
         })

@@ -61,6 +61,12 @@ impl Model {
             let counts = Vec::from_iter(levels.iter().flat_map(|&level| std::iter::repeat_n(level, context)));
             return self.rates(Second(0), &counts).map(drop);
         }
+        if self.card.task == Task::Loads {
+            // A series that has just begun is mostly unknown.
+            let row =
+                |level| (0..context).rev().map(move |age| if age < 3 { level as f32 } else { f32::NAN });
+            return self.loads(Second(0), &Vec::from_iter(levels.into_iter().flat_map(row))).map(drop);
+        }
         let shared =
             HourlyContext { origin: Hour(0), thresholds: vec![1e3; context], observed: vec![1.0; context] };
         self.devices(&levels, &shared, 1, |&level, row| row.fill(level as f32)).map(drop)
@@ -124,6 +130,15 @@ impl Model {
             *values = values[before * steps..][..rows * steps].to_vec();
         }
         Ok(output)
+    }
+
+    /// `loads` holds the model's context for one series after another. Returns the model's steps for each in turn,
+    /// with their outputs in the contract's order.
+    pub fn loads(&mut self, origin: Second, loads: &[f32]) -> Result<Vec<[f32; 5]>> {
+        let _running = self.stopwatch.as_ref().map(|start| start());
+        let outputs =
+            self.sessions[0].loads(&self.card, origin, loads).map_err(|problem| self.failure(problem))?;
+        Ok((0..outputs[0].len()).map(|cell| outputs.each_ref().map(|output| output[cell])).collect())
     }
 
     pub fn require_steps(&self, setting: &str, steps: usize) -> Result<()> {

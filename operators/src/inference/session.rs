@@ -61,6 +61,18 @@ impl Session {
         }
     }
 
+    /// `loads` holds the model's context for one series after another. The outputs are in the contract's order.
+    pub fn loads(&mut self, card: &Card, origin: Second, loads: &[f32]) -> Result<[Vec<f32>; 5], String> {
+        let rows = loads.len() / card.context;
+        let origin = [origin.0];
+        let inputs = vec![input(contract::LOADS, rows, loads)?, input(contract::ORIGIN, 1, &origin)?];
+        let outputs = self.run::<f32, _>(inputs, [rows, card.steps], contract::LOAD_OUTPUTS)?;
+        match outputs.iter().flatten().find(|bytes| !bytes.is_finite()) {
+            Some(value) => Err(format!("it gave {value} as a load")),
+            None => Ok(outputs),
+        }
+    }
+
     fn run<T: PrimitiveTensorElementType + Copy, const N: usize>(
         &mut self,
         mut inputs: Vec<(&str, SessionInputValue<'_>)>,

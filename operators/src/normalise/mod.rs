@@ -3,6 +3,7 @@
 //! The passes apply sampling rates, NAT, the exporter's clock, its filters and running totals, and then find the
 //! devices. A pass whose columns no exporter has filled is skipped.
 
+mod flows;
 mod long_flows;
 mod memory;
 mod running_totals;
@@ -11,11 +12,13 @@ mod sampling;
 use std::collections::BTreeMap;
 
 use flowseer_decoding::{Column, Counts, FlowColumns, Run, Sampling};
-use flowseer_schemas::{Address, Hour, Millis, Second};
+use flowseer_schemas::{Address, Hour, Millis};
 
+pub use self::flows::{Arrival, Flows};
 use self::long_flows::MIN_LONG_MILLIS;
 pub use self::memory::FlowMemory;
 pub use self::sampling::MAX_RATE;
+use crate::deduplicate::flow_hash;
 use crate::exporters::{Rules, Sightings};
 use crate::networks::DeviceMap;
 use crate::settings::Settings;
@@ -26,32 +29,6 @@ const MAX_RECORD_BYTES: u64 = 1 << 46;
 /// No exporter keeps a flow for this long after its last packet.
 const MAX_HOLD_MILLIS: i64 = 2 * Hour::MILLIS;
 
-/// Where and when a run of flows came in.
-#[derive(Clone, Copy)]
-pub struct Arrival {
-    pub partition: u32,
-    /// The partition's watermark at the time, or the run's own second if that is later.
-    pub second: Second,
-    /// The rate stage has had its counts, from a worker that did not get to commit the other sums.
-    pub is_counted: bool,
-}
-
-/// Flows as they are counted. Each vector has a value for every row, unless it says otherwise.
-pub struct Flows<'a> {
-    pub columns: &'a FlowColumns,
-    /// One for each run.
-    pub arrivals: &'a [Arrival],
-    /// On the collector's clock.
-    pub start: &'a [Millis],
-    pub end: &'a [Millis],
-    /// Both ways, and scaled by sampling.
-    pub volume: &'a [u64],
-    pub src_is_device: &'a [bool],
-    pub dst_is_device: &'a [bool],
-    /// Whether a running total has been reported before. It is empty where there are no running totals.
-    pub is_continued: &'a [bool],
-}
-
 pub struct Normaliser {
     devices: DeviceMap,
     rules: Rules,
@@ -60,6 +37,7 @@ pub struct Normaliser {
     start: Vec<Millis>,
     end: Vec<Millis>,
     volume: Vec<u64>,
+    hash: Vec<u64>,
     src_is_device: Vec<bool>,
     dst_is_device: Vec<bool>,
     is_continued: Vec<bool>,
@@ -74,6 +52,7 @@ impl Normaliser {
             start: Vec::new(),
             end: Vec::new(),
             volume: Vec::new(),
+            hash: Vec::new(),
             src_is_device: Vec::new(),
             dst_is_device: Vec::new(),
             is_continued: Vec::new(),
@@ -116,8 +95,20 @@ impl Normaliser {
         columns.dst_port.pad(rows);
         columns.protocol.pad(rows);
         columns.bytes.pad(rows);
-        let Self { start, end, volume, src_is_device, dst_is_device, is_continued, .. } = self;
-        Flows { columns, arrivals, start, end, volume, src_is_device, dst_is_device, is_continued }
+        self.hash_flows(columns);
+        let Self { start, end, volume, hash, src_is_device, dst_is_device, is_continued, .. } = self;
+        Flows { columns, arrivals, start, end, volume, hash, src_is_device, dst_is_device, is_continued }
+    }
+
+    fn hash_flows(&mut self, columns: &FlowColumns) {
+        let sources =
+            columns.src_addr.values().iter().copied().zip(columns.src_port.values().iter().copied());
+        let destinations =
+            columns.dst_addr.values().iter().copied().zip(columns.dst_port.values().iter().copied());
+        let rows = sources.zip(destinations).zip(columns.protocol.values());
+        self.hash.clear();
+        self.hash
+            .extend(rows.map(|((source, destination), &protocol)| flow_hash(source, destination, protocol)));
     }
 
     fn scale(&mut self, columns: &FlowColumns) {

@@ -8,15 +8,15 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
 
-use flowseer_decoding::{Direction, Run};
-use flowseer_schemas::{Address, Device, Hour, Millis, SHARDS, shard_of};
-use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, PointSums, SampledFlow, Side};
+use flowseer_decoding::Run;
+use flowseer_schemas::{Address, Device, FiveMinutes, Hour, Millis, SHARDS, shard_of};
+use flowseer_state::sums::{DeviceBytes, NO_HASH, Point, PointSums, SampledFlow};
 use foldhash::HashMap;
 
 use super::group_by::{Credit, GroupBy};
-use super::split::split_by_hour;
+use super::split::{by_way, split};
 use crate::Result;
-use crate::deduplicate::{Sampler, flow_hash, priority};
+use crate::deduplicate::{Sampler, priority};
 use crate::exporters::Rules;
 use crate::networks::DeviceMap;
 use crate::normalise::Flows;
@@ -73,9 +73,9 @@ pub struct DeviceSummer {
     sampler: Sampler,
     // Of the running query.
     sources: Vec<Source>,
-    source_numbers: HashMap<(Hour, Hour, Point), usize>,
-    /// By process and open hour.
-    latest: HashMap<(Address, u64, Hour), LatestSources>,
+    source_numbers: HashMap<(Hour, Hour, FiveMinutes, Point), usize>,
+    /// By process and open window.
+    latest: HashMap<(Address, u64, FiveMinutes), LatestSources>,
     numbered: Vec<Device>,
     /// By site and address: the device's number and its shard.
     numbers: HashMap<(u32, Address), (u32, usize)>,
@@ -109,7 +109,7 @@ impl DeviceSummer {
             self.finish_query()?;
         }
         for (run, arrival) in flows.columns.runs.iter().zip(flows.arrivals) {
-            self.credit_run(flows, run, (arrival.second - self.grace_seconds).hour(), tally);
+            self.credit_run(flows, run, (arrival.second - self.grace_seconds).five_minutes(), tally);
         }
         self.byte_count = self.byte_count.saturating_add(2 * bytes);
         self.group_by.run()
@@ -120,18 +120,15 @@ impl DeviceSummer {
         !self.finished.hours.is_empty()
     }
 
-    /// `open` is the earliest hour that the run's partition has not closed.
-    fn credit_run(&mut self, flows: &Flows<'_>, run: &Run, open: Hour, tally: &mut Tally) {
-        let directions = flows.columns.direction.values();
-        let reverse_bytes = flows.columns.reverse_bytes.values();
+    /// `open` is the earliest window that the run's partition has not closed.
+    fn credit_run(&mut self, flows: &Flows<'_>, run: &Run, open: FiveMinutes, tally: &mut Tally) {
         // Nearly every flow lies within the same hour as the one before it.
         let key = (run.exporter, run.process, open);
         let mut latest = self.latest.get(&key).cloned().unwrap_or_default();
         let mut has_changed = false;
         for row in run.rows.clone() {
-            let is_egress = directions.get(row) == Some(&Direction::Egress);
-            let (hour, source) = &mut latest[usize::from(is_egress)];
-            let reverse = reverse_bytes.get(row).copied().unwrap_or(0);
+            let (hour, source) = &mut latest[usize::from(flows.is_egress(row))];
+            let reverse = flows.reverse_volume(row);
             if hour.start <= flows.start[row] && flows.end[row] < hour.end && reverse == 0 {
                 self.credit(
                     flows,
@@ -140,44 +137,19 @@ impl DeviceSummer {
                 );
                 continue;
             }
-            let point = Point {
-                exporter: run.exporter,
-                process: run.process,
-                side: if is_egress { Side::Egress } else { Side::Ingress },
-            };
             has_changed = true;
             let volume = flows.volume[row];
-            let forward =
-                volume - reverse * u64::from(flows.columns.sampling_rate.get(row).unwrap_or(1).max(1));
-            // Each direction gets its share of every part, so that both add up exactly.
-            let forward_of = |bytes: u64| match reverse {
-                0 => bytes,
-                _ => (u128::from(bytes) * u128::from(forward) / u128::from(volume)) as u64,
-            };
-            let too_old = split_by_hour(
-                flows.start[row],
-                flows.end[row],
-                volume,
-                open - self.revision_hours,
-                |of, part| {
-                    *hour = of.start()..(of + 1).start();
-                    *source = self.source(open.max(of), of, point);
-                    let bytes = forward_of(part.end) - forward_of(part.start);
-                    self.credit(flows, run, Part { row, is_reverse: false, source: *source, bytes });
+            let first = open.hour() - self.revision_hours;
+            let too_old =
+                split::<{ Hour::MILLIS }>(flows.start[row], flows.end[row], volume, first.0, |of, part| {
+                    *hour = Hour(of).start()..Hour(of + 1).start();
+                    *source = self.source(open, Hour(of), flows.point(run, row));
+                    let [forward, back] = by_way(part, volume, reverse);
+                    self.credit(flows, run, Part { row, is_reverse: false, source: *source, bytes: forward });
                     if reverse > 0 {
-                        self.credit(
-                            flows,
-                            run,
-                            Part {
-                                row,
-                                is_reverse: true,
-                                source: *source,
-                                bytes: part.end - part.start - bytes,
-                            },
-                        );
+                        self.credit(flows, run, Part { row, is_reverse: true, source: *source, bytes: back });
                     }
-                },
-            );
+                });
             let devices = u64::from(flows.src_is_device[row]) + u64::from(flows.dst_is_device[row]);
             tally.add(Counter::TooOldBytes, devices * too_old);
         }
@@ -186,12 +158,16 @@ impl DeviceSummer {
         }
     }
 
-    fn source(&mut self, close: Hour, hour: Hour, point: Point) -> usize {
-        let number = *self.source_numbers.entry((close, hour, point)).or_insert(self.sources.len());
+    fn source(&mut self, open: FiveMinutes, hour: Hour, point: Point) -> usize {
+        let close = open.hour().max(hour);
+        // No check for overruns looks at a revision.
+        let check = if hour == open.hour() { open } else { close.first_five_minutes() };
+        let number = *self.source_numbers.entry((close, hour, check, point)).or_insert(self.sources.len());
         if number == self.sources.len() {
             let sums = std::array::from_fn(|_| PointSums {
                 close,
                 hour,
+                check,
                 point,
                 devices: Vec::new(),
                 sample: Vec::new(),
@@ -208,19 +184,18 @@ impl DeviceSummer {
     fn credit(&mut self, flows: &Flows<'_>, run: &Run, part: Part) {
         let Part { row, is_reverse, source, bytes } = part;
         let columns = flows.columns;
-        let mut sender =
-            (columns.src_addr.values()[row], columns.src_port.values()[row], flows.src_is_device[row]);
-        let mut receiver =
-            (columns.dst_addr.values()[row], columns.dst_port.values()[row], flows.dst_is_device[row]);
+        let mut sender = (columns.src_addr.values()[row], flows.src_is_device[row]);
+        let mut receiver = (columns.dst_addr.values()[row], flows.dst_is_device[row]);
+        let mut hash = flows.hash[row];
         if is_reverse {
             std::mem::swap(&mut sender, &mut receiver);
+            hash = flows.reverse_hash(row);
         }
-        let hash = flow_hash((sender.0, sender.1), (receiver.0, receiver.1), columns.protocol.values()[row]);
         let is_small =
             (columns.bytes.values()[row] <= MAX_PROBE_BYTES) & (flows.is_continued.get(row) != Some(&true));
         // Which end is the device is a coin's toss, and a wrong guess at a branch costs more than all of this.
-        let mut end = select_unpredictable(sender.2, (sender.0, false), (receiver.0, true));
-        for _ in 0..u8::from(sender.2) + u8::from(receiver.2) {
+        let mut end = select_unpredictable(sender.1, (sender.0, false), (receiver.0, true));
+        for _ in 0..u8::from(sender.1) + u8::from(receiver.1) {
             let (address, is_received) = std::mem::replace(&mut end, (receiver.0, true));
             let (device, shard) = self.number(self.sources[source].site, address);
             let is_probe = is_received & !is_reverse & is_small;
@@ -275,24 +250,17 @@ impl DeviceSummer {
         let sums = &mut sums[shard];
         let priority = priority(flows.volume[row], hash);
         floors[shard] = self.sampler.admit((sums.close, sums.hour, sums.point), shard, priority);
-        // Flows are matched by time, so even a clock that is only some seconds off is corrected here.
-        let skew = run.exported.map_or(0, |exported| run.received.second() - exported.second());
-        let is_corrected = flows.columns.end.get(row).is_some_and(|stated| stated != flows.end[row]);
-        let shift = if is_corrected || skew.abs() <= 2 { 0 } else { skew * 1_000 };
-        let within_hour = |time: Millis| time.clamp(sums.hour.start(), (sums.hour + 1).start()) + shift;
-        let sampling_rate = flows.columns.sampling_rate.get(row).unwrap_or(1).max(1);
-        let packets =
-            flows.columns.packets.get(row).unwrap_or(flows.volume[row] / u64::from(sampling_rate) / 1_000);
+        let [start, end] = flows.matching_times(run, row, [sums.hour.start(), (sums.hour + 1).start()]);
         sums.sample.push(SampledFlow {
             priority,
-            device,
+            owner: device,
             is_received,
             hash,
-            start: within_hour(flows.start[row]),
-            end: within_hour(flows.end[row]),
+            start,
+            end,
             bytes,
-            packets: packets.clamp(1, u32::MAX.into()) as u32,
-            sampling_rate,
+            packets: flows.packets(row),
+            sampling_rate: flows.sampling_rate(row),
         });
     }
 

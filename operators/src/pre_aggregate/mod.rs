@@ -1,10 +1,11 @@
-//! Reduces normalised flows to the sums that the stages need: bytes by device, and records by stream and second.
+//! Reduces normalised flows to the sums that the stages need: bytes by device and by group, and records by stream and second.
 
 mod devices;
 mod group_by;
+mod loads;
 mod split;
 mod streams;
-mod table;
 
 pub use self::devices::{DeviceSummer, Sums};
+pub use self::loads::{LOAD_SAMPLE_SIZE, LoadSummer, place};
 pub use self::streams::StreamCounter;

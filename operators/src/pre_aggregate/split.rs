@@ -1,41 +1,58 @@
-//! Divides the bytes of a flow among the hours that it spans.
+//! Divides the bytes of a flow among the windows that it spans.
 
 use std::ops::Range;
 
-use flowseer_schemas::{Hour, Millis};
+use flowseer_schemas::Millis;
 
-/// Spreads `bytes` evenly from `start` to `end`, and gives each hour from `first` on its part, as a range of them.
-/// Returns the bytes that lie before `first`. All parts add up to `bytes` exactly.
+/// Spreads `bytes` evenly from `start` to `end`, over windows of `LENGTH` milliseconds that are numbered from the
+/// epoch. Each window from `first` on gets its part, as a range of the bytes. Returns the bytes that lie before
+/// `first`. All parts add up to `bytes` exactly.
 #[inline]
-pub fn split_by_hour(
+pub fn split<const LENGTH: i64>(
     start: Millis,
     end: Millis,
     bytes: u64,
-    first: Hour,
-    mut part: impl FnMut(Hour, Range<u64>),
+    first: i64,
+    mut part: impl FnMut(i64, Range<u64>),
 ) -> u64 {
-    // A flow that ends on the stroke of an hour has spent no time in it.
-    let last = (end - 1).max(start).hour();
+    let window_of = |time: Millis| time.0.div_euclid(LENGTH);
+    // A flow that ends on the stroke of a window has spent no time in it.
+    let last = window_of((end - 1).max(start));
     if last < first {
         return bytes;
     }
-    if last == start.hour() {
+    if last == window_of(start) {
         part(last, 0..bytes);
         return 0;
     }
-    let bytes_before = |hour: Hour| {
-        let elapsed = hour.start().clamp(start, end) - start;
+    let bytes_before = |window: i64| {
+        let elapsed = Millis(window.saturating_mul(LENGTH)).clamp(start, end) - start;
         (u128::from(bytes) * elapsed as u128 / (end - start) as u128) as u64
     };
-    let first = first.max(start.hour());
-    for hour in (first.0..=last.0).map(Hour) {
-        part(hour, bytes_before(hour)..bytes_before(hour + 1));
+    let first = first.max(window_of(start));
+    let too_old = bytes_before(first);
+    let mut given = too_old;
+    for window in first..=last {
+        let until = bytes_before(window + 1);
+        part(window, std::mem::replace(&mut given, until)..until);
     }
-    bytes_before(first)
+    too_old
+}
+
+/// Divides a part of a flow's `volume` into forward and reverse bytes, so that both add up exactly over all parts.
+#[inline]
+pub fn by_way(part: Range<u64>, volume: u64, reverse: u64) -> [u64; 2] {
+    let forward_before = |bytes: u64| match reverse {
+        0 => bytes,
+        _ => (u128::from(bytes) * u128::from(volume - reverse) / u128::from(volume)) as u64,
+    };
+    let forward = forward_before(part.end) - forward_before(part.start);
+    [forward, part.end - part.start - forward]
 }
 
 #[cfg(test)]
 mod tests {
+    use flowseer_schemas::Hour;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -43,8 +60,8 @@ mod tests {
 
     fn parts(start: i64, end: i64, bytes: u64, first: i64) -> (u64, Vec<(i64, u64)>) {
         let mut parts = Vec::new();
-        let before = split_by_hour(Millis(start), Millis(end), bytes, Hour(first), |hour, part| {
-            parts.push((hour.0, part.end - part.start))
+        let before = split::<{ Hour::MILLIS }>(Millis(start), Millis(end), bytes, first, |hour, part| {
+            parts.push((hour, part.end - part.start))
         });
         (before, parts)
     }

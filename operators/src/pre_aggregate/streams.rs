@@ -1,36 +1,63 @@
-//! Counts the records of each stream per second. A stream is a SQL predicate, run by DataFusion.
+//! Counts and samples the records of each stream per second. A stream is a SQL predicate, run by DataFusion.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::prep_null_mask_filter;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::util::bit_iterator::BitIndexIterator;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, ScalarValue, exec_err, plan_err};
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::DataFusionError;
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, Volatility, create_udf};
+use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::prelude::SessionContext;
-use flowseer_decoding::Sampling;
-use flowseer_schemas::{Address, Second};
-use flowseer_state::sums::StreamCounts;
-use ipnet::IpNet;
+use flowseer_decoding::{Run, Sampling};
+use flowseer_schemas::Second;
+use flowseer_schemas::hash::mix;
+use flowseer_state::sums::{CountDetails, SecondSample, StreamCounts};
 
-use super::table;
-use crate::networks::Networks;
+use crate::causes::{SECOND_SAMPLE_SIZE, keep_lowest};
 use crate::normalise::Flows;
 use crate::settings::{RateClock, RateSettings, seconds};
+use crate::sql::{ADDRESS, in_network, parse_network, table};
 use crate::tally::{Counter, Tally};
 use crate::{Error, Result};
 
 struct Stream {
     name: Arc<str>,
     predicate: Arc<dyn PhysicalExpr>,
-    counts: BTreeMap<Second, u64>,
+    seconds: BTreeMap<Second, Counted>,
+}
+
+/// One second of one stream.
+struct Counted {
+    flows: u64,
+    sample: SecondSample,
+    /// No flow with a higher hash can be in the sample.
+    ceiling: u32,
+}
+
+impl Counted {
+    #[inline]
+    fn sample(&mut self, flows: &Flows<'_>, run: &Run, row: usize) {
+        // The times and the bytes are in it, so that the records of one flow are drawn one by one.
+        let record = (run.received.0 as u64).rotate_left(40)
+            ^ (flows.end[row].0 as u64).rotate_left(20)
+            ^ flows.volume[row];
+        let hash = mix(flows.hash[row] ^ record) as u32;
+        if hash <= self.ceiling && flows.columns.flows.get(row) != Some(0) {
+            self.sample.push((hash, flows.identity(run, row)));
+            if self.sample.len() == 2 * SECOND_SAMPLE_SIZE {
+                keep_lowest(&mut self.sample);
+                self.ceiling = self.sample[SECOND_SAMPLE_SIZE - 1].0;
+            }
+        }
+    }
 }
 
 pub struct StreamCounter {
@@ -44,7 +71,7 @@ pub struct StreamCounter {
 impl StreamCounter {
     pub fn new(settings: &RateSettings) -> Result<Self> {
         let context = SessionContext::new();
-        context.register_udf(in_network());
+        context.register_udf(in_network(ADDRESS));
         let refused = |name: &str, error: DataFusionError| {
             Error::setting(format!("rates.streams.{name}"), error.find_root().strip_backtrace())
         };
@@ -61,47 +88,47 @@ impl StreamCounter {
         let mut streams = Vec::new();
         for (name, predicate) in parsed {
             let predicate = compile(&context, predicate, &schema).map_err(|error| refused(name, error))?;
-            streams.push(Stream { name: name.as_str().into(), predicate, counts: BTreeMap::new() });
+            streams.push(Stream { name: name.as_str().into(), predicate, seconds: BTreeMap::new() });
         }
         Ok(Self { streams, schema, clock: settings.count_by, grace_seconds: seconds(settings.grace) })
     }
 
     pub fn add(&mut self, flows: &Flows<'_>, tally: &mut Tally) -> Result<()> {
-        let seconds = self.seconds(flows, tally);
+        let stretches = self.stretches(flows, tally);
         let table = table::table(flows, &self.schema)?;
         let weights = &flows.columns.flows;
-        for Stream { predicate, counts, .. } in &mut self.streams {
+        for Stream { predicate, seconds, .. } in &mut self.streams {
             let matches = evaluate(predicate, &table, tally);
-            for (second, rows) in &seconds {
-                let matches = matches.slice(rows.start, rows.len());
-                *counts.entry(*second).or_default() += if weights.is_empty() {
-                    matches.count_set_bits() as u64
-                } else {
-                    matches
-                        .set_indices()
-                        .map(|row| u64::from(weights.get(rows.start + row).unwrap_or(1)))
-                        .sum()
-                };
+            for of_second in stretches.chunk_by(|a, b| a.0 == b.0) {
+                let fresh = || Counted { flows: 0, sample: Vec::new(), ceiling: u32::MAX };
+                let counted = seconds.entry(of_second[0].0).or_insert_with(fresh);
+                for (_, run, rows) in of_second {
+                    for row in
+                        BitIndexIterator::new(matches.values(), matches.offset() + rows.start, rows.len())
+                    {
+                        let row = rows.start + row;
+                        counted.flows +=
+                            if weights.is_empty() { 1 } else { weights.get(row).unwrap_or(1).into() };
+                        counted.sample(flows, run, row);
+                    }
+                }
             }
         }
         Ok(())
     }
 
-    /// Stretches of rows that count in the same second. Those that are too late for it are left out.
-    fn seconds(&self, flows: &Flows<'_>, tally: &mut Tally) -> Vec<(Second, Range<usize>)> {
-        let mut seconds: Vec<(Second, Range<usize>)> = Vec::new();
+    /// Stretches of a run's rows that count in the same second. Those that are too late for it are left out.
+    fn stretches<'a>(&self, flows: &Flows<'a>, tally: &mut Tally) -> Vec<(Second, &'a Run, Range<usize>)> {
+        let mut stretches = Vec::with_capacity(flows.columns.runs.len());
         for (run, arrival) in flows.columns.runs.iter().zip(flows.arrivals) {
-            let mut place = |second: Second, rows: Range<usize>| match seconds.last_mut() {
-                _ if second < arrival.second - self.grace_seconds => {
+            let mut place = |second: Second, rows: Range<usize>| {
+                if second < arrival.second - self.grace_seconds {
                     let records =
                         rows.filter(|&row| flows.columns.sampling.get(row) != Some(Sampling::Correction));
                     tally.add(Counter::LateRecords, records.count() as u64)
+                } else if !arrival.is_counted {
+                    stretches.push((second, run, rows));
                 }
-                _ if arrival.is_counted => {}
-                Some((last, last_rows)) if *last == second && last_rows.end == rows.start => {
-                    last_rows.end = rows.end
-                }
-                _ => seconds.push((second, rows)),
             };
             match self.clock {
                 RateClock::Received => place(run.received.second(), run.rows.clone()),
@@ -110,15 +137,25 @@ impl StreamCounter {
                 }
             }
         }
-        seconds
+        stretches
     }
 
-    pub fn take(&mut self) -> Vec<StreamCounts> {
-        let take = |stream: &mut Stream| {
-            let counts = std::mem::take(&mut stream.counts).into_iter().filter(|&(_, flows)| flows > 0);
-            StreamCounts { stream: stream.name.clone(), counts: counts.collect() }
-        };
-        self.streams.iter_mut().map(take).filter(|stream| !stream.counts.is_empty()).collect()
+    pub fn take(&mut self) -> (Vec<StreamCounts>, CountDetails) {
+        let mut all = Vec::new();
+        let mut details = CountDetails::default();
+        for Stream { name, seconds, .. } in &mut self.streams {
+            let mut counts = Vec::new();
+            for (second, mut counted) in
+                std::mem::take(seconds).into_iter().filter(|(_, counted)| counted.flows > 0)
+            {
+                counts.push((second, counted.flows));
+                keep_lowest(&mut counted.sample);
+                details.samples.push((name.clone(), second, counted.sample));
+            }
+            all.extend((!counts.is_empty()).then(|| StreamCounts { stream: name.clone(), counts }));
+            details.counted.push(name.clone());
+        }
+        (all, details)
     }
 }
 
@@ -175,26 +212,4 @@ fn evaluate(predicate: &Arc<dyn PhysicalExpr>, table: &RecordBatch, tally: &mut 
             first.iter().chain(&second).collect()
         }
     }
-}
-
-fn parse_network(value: &ScalarValue) -> Result<Networks, DataFusionError> {
-    match value.try_as_str().flatten().map(str::parse::<IpNet>) {
-        Some(Ok(network)) => Ok(Networks::new(&[network])),
-        _ => plan_err!("'{value}' is not a network such as '10.1.0.0/16'"),
-    }
-}
-
-/// `in_network(src_addr, '10.1.0.0/16')`, since addresses are stored as bytes.
-fn in_network() -> ScalarUDF {
-    let test = |arguments: &[ColumnarValue]| {
-        let [ColumnarValue::Array(addresses), ColumnarValue::Scalar(network)] = arguments else {
-            return exec_err!("in_network takes an address column and a quoted network");
-        };
-        let network = parse_network(network)?;
-        let inside =
-            |bytes: &[u8]| Address::from_slice(bytes).is_some_and(|address| network.contains(address));
-        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_unary(addresses.as_fixed_size_binary(), inside))))
-    };
-    let arguments = vec![DataType::FixedSizeBinary(16), DataType::Utf8];
-    create_udf("in_network", arguments, DataType::Boolean, Volatility::Immutable, Arc::new(test))
 }

@@ -14,9 +14,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use flowseer_schemas::Hour;
 use flowseer_schemas::messages::{Gap, Overlap, Threshold, Volume};
-use flowseer_state::devices::{self as stored, HourlyMatches, Round, Summary};
+use flowseer_schemas::{Hour, SHARDS};
+use flowseer_state::devices::{self as stored, Channel, Expectations, HourlyMatches, Round, Summary};
+
+use flowseer_state::sums::Point;
 
 use super::exchange::{Exchange, RoundName};
 use super::shard::Shard;
@@ -71,6 +73,8 @@ pub struct Context {
     pub exchange: Exchange,
     /// The origins that are forecast.
     pub origins: Range<Hour>,
+    /// For the start of a replay, whose window holds other revisions than the live run's did.
+    pub published_thresholds: BTreeMap<Hour, u64>,
 }
 
 pub struct Close {
@@ -84,6 +88,10 @@ pub struct Close {
     room: Vec<[u64; 2]>,
     /// The hours that get their threshold now, which is filled in at the end.
     thresholds: Vec<stored::Threshold>,
+    /// Those of the history that this close takes in.
+    past_thresholds: Vec<stored::Threshold>,
+    /// The pairs of points that share no traffic in this hour.
+    apart: BTreeSet<(Channel, Point, Point)>,
     ranks: Vec<Option<Rank>>,
     overlaps: Vec<Overlap>,
     tracked_since: Hour,
@@ -112,6 +120,8 @@ impl Close {
             layouts: BTreeMap::new(),
             room: Vec::new(),
             thresholds: Vec::new(),
+            past_thresholds: Vec::new(),
+            apart: BTreeSet::new(),
             ranks: Vec::new(),
             overlaps: Vec::new(),
             tracked_since: hour,
@@ -132,11 +142,10 @@ impl Close {
                 if let Round::Summary(part) = round { Some(part) } else { None }
             });
             let Some(summaries) = summaries else { return Ok(None) };
+            let batch = summaries.iter().map(|summary| summary.history_batch).min().flatten();
+            shards.iter_mut().for_each(|shard| self.past_thresholds = shard.apply_history(batch).to_vec());
             self.settle_summaries(&summaries, shards[0], &context.settings);
-            let pairs = pooled(summaries.iter().map(|summary| &summary.pairs)).into_iter();
-            let compared = pairs.filter(|(_, pairs)| !pairs.is_empty());
-            self.layouts =
-                compared.map(|(of, pairs)| (of, Layout::new(&mut context.rules, &pairs))).collect();
+            self.settle_layouts(&summaries, &mut context.rules);
             self.round = RoundName::Overlap;
             for shard in shards.iter().filter(|_| !self.layouts.is_empty()) {
                 let overlaps = shard.compare_with_counted(&self.layouts);
@@ -212,9 +221,24 @@ impl Close {
                 new.bytes = context
                     .ranker
                     .threshold(parts.iter().flat_map(|part| &part[place]).copied().collect(), rank)?;
+                new.bytes = context.published_thresholds.get(&new.hour).copied().unwrap_or(new.bytes);
             }
         }
         self.end(shards, context, models.model(self.generation)?).map(Some)
+    }
+
+    fn settle_layouts(&mut self, summaries: &[&Summary], rules: &mut Rules) {
+        let pairs = pooled(summaries.iter().map(|summary| &summary.pairs));
+        for (hour, pairs) in pairs.into_iter().filter(|(_, pairs)| !pairs.is_empty()) {
+            let layout = Layout::new(rules, &pairs);
+            if hour == self.hour {
+                self.apart = pairs
+                    .into_keys()
+                    .filter(|&(channel, one, other)| !layout.share_traffic(channel, one, other))
+                    .collect();
+            }
+            self.layouts.insert(hour, layout);
+        }
     }
 
     fn settle_summaries(&mut self, summaries: &[&Summary], any_shard: &Shard, settings: &DeviceSettings) {
@@ -253,7 +277,7 @@ impl Close {
         };
         let mut output = DeviceOutput {
             origin: self.hour + 1,
-            thresholds: self.thresholds.iter().map(public).collect(),
+            thresholds: self.past_thresholds.iter().chain(&self.thresholds).map(public).collect(),
             has_first_shard: shards[0].number == 0,
             tally: std::mem::take(&mut self.tally),
             ..DeviceOutput::default()
@@ -264,9 +288,26 @@ impl Close {
             output.gaps = gaps;
             output.dropped.extend(dropped);
         }
-        if context.origins.contains(&output.origin) {
+        let is_forecast = context.origins.contains(&output.origin);
+        let mut expected: [Vec<_>; SHARDS] = Default::default();
+        if is_forecast {
             let histories = Vec::from_iter(shards.iter().map(|shard| &shard.history));
-            output.forecasts = Forecasts::make(model, &histories, output.origin, context.settings.steps)?;
+            output.forecasts = Forecasts::make(
+                model,
+                &histories,
+                output.origin,
+                context.settings.steps,
+                |device, bytes| expected[device.shard()].push((device.clone(), bytes)),
+            )?;
+        }
+        for shard in shards {
+            let mut devices = std::mem::take(&mut expected[shard.number]);
+            devices.sort_by(|a, b| a.0.cmp(&b.0));
+            shard.overruns.expect(Expectations {
+                hour: is_forecast.then_some(output.origin),
+                devices,
+                apart: self.apart.clone(),
+            });
         }
         Ok(output)
     }

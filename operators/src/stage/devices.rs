@@ -1,9 +1,11 @@
 //! The device stage: a worker's shards, which close each hour together with those of the other workers.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use flowseer_schemas::messages::Overrun;
 use flowseer_schemas::{Hour, SHARDS};
-use flowseer_state::devices::{Contribution, Round};
+use flowseer_state::devices::{Contribution, PastHour, Round};
 use flowseer_state::sums::DeviceSums;
 use flowseer_state::{Changes, State};
 
@@ -23,6 +25,9 @@ pub struct DeviceStage<Models> {
     shards: Vec<Shard>,
     context: Context,
     close: Option<Close>,
+    overruns: Vec<Overrun>,
+    /// Sums for earlier hours are passed over.
+    first_wanted: Hour,
     has_ended: bool,
 }
 
@@ -35,6 +40,7 @@ impl<Models: DeviceModels> DeviceStage<Models> {
             ranker: Ranker::new(&settings.threshold)?,
             exchange: Exchange::default(),
             origins: Hour::ALL,
+            published_thresholds: BTreeMap::new(),
         };
         let mut stage = Self {
             models,
@@ -42,6 +48,8 @@ impl<Models: DeviceModels> DeviceStage<Models> {
             shards: Vec::new(),
             context,
             close: None,
+            overruns: Vec::new(),
+            first_wanted: Hour::ALL.start,
             has_ended: false,
         };
         stage.restore(&mut State::new(), &Vec::from_iter(0..SHARDS))?;
@@ -52,6 +60,7 @@ impl<Models: DeviceModels> DeviceStage<Models> {
     pub fn restore(&mut self, state: &mut State, shards: &[usize]) -> Result<()> {
         self.shards.clear();
         self.close = None;
+        self.overruns.clear();
         self.context.exchange = Exchange::default();
         self.context.exchange.is_shared = shards.len() < SHARDS;
         for &number in shards {
@@ -64,10 +73,37 @@ impl<Models: DeviceModels> DeviceStage<Models> {
         self.shards.iter_mut().find(|shard| shard.number == number)
     }
 
-    pub fn accept(&mut self, shard: usize, sums: DeviceSums) {
-        if let Some(Shard { windows, history, .. }) = self.shard(shard) {
-            windows.accept(sums, |device| history.track(device).is_some());
+    pub fn accept(&mut self, shard: usize, mut sums: DeviceSums) {
+        sums.points.retain(|sums| sums.hour >= self.first_wanted);
+        sums.hours.retain(|&(_, hour)| hour >= self.first_wanted);
+        if let Some(shard) = self.shard(shard) {
+            shard.accept(sums);
         }
+    }
+
+    /// Takes history for a close, at which it fills the hours that have none. Returns false if too much is waiting.
+    pub fn backfill(&mut self, shard: usize, piece: PastHour) -> Result<bool> {
+        self.shard(shard).map_or(Ok(true), |shard| shard.accept_history(piece))
+    }
+
+    /// For a replay that begins at `first`: takes an hour as it was published, and publishes nothing of it again. The
+    /// hours come in order and before any sums. Of an hour from `first` on, only the threshold counts.
+    pub fn warm_up(&mut self, first: Hour, shards: Vec<PastHour>) {
+        self.first_wanted = first;
+        for (shard, PastHour { threshold, volumes, .. }) in self.shards.iter_mut().zip(shards) {
+            shard.windows.next = Some(first);
+            if threshold.hour < first {
+                shard.history.set_thresholds(&[threshold]);
+                shard.history.add(threshold.hour, threshold.hour, &volumes);
+            } else {
+                self.context.published_thresholds.insert(threshold.hour, threshold.bytes);
+            }
+        }
+    }
+
+    /// Those that have been found since the last call.
+    pub fn take_overruns(&mut self) -> Vec<Overrun> {
+        std::mem::take(&mut self.overruns)
     }
 
     /// Sums for this shard were deleted unread.
@@ -158,6 +194,9 @@ impl<Models: DeviceModels> Stage for DeviceStage<Models> {
         };
         let mut shards =
             Vec::from_iter(self.shards.iter_mut().filter(|shard| shard.windows.next == Some(hour)));
+        for shard in shards.iter_mut().filter(|_| self.close.is_none()) {
+            self.overruns.extend(shard.find_overruns(self.has_ended));
+        }
         if self.close.is_none() && shards.iter().all(|shard| shard.windows.is_due(hour, self.has_ended)) {
             self.close = Some(Close::begin(hour, &mut shards, &mut self.context, &mut self.models)?);
         }

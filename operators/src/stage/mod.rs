@@ -1,15 +1,21 @@
-//! The two stages after `aggregate`. Each takes sums, closes windows and forecasts.
+//! The three stages after `aggregate`. Each takes sums, closes windows and forecasts.
 
+mod backfill;
 mod close;
 mod cut_off;
 mod devices;
 mod exchange;
+mod loads;
+mod overruns;
 mod probes;
 mod rates;
+mod samples;
 mod shard;
 
+pub use self::backfill::MAX_WAITING_VOLUMES;
 pub use self::close::{DeviceModels, DeviceOutput};
 pub use self::devices::DeviceStage;
+pub use self::loads::{LoadNeeds, LoadOutput, LoadStage, MAX_WAITING_LOADS};
 pub use self::rates::RateStage;
 
 use crate::Error;

@@ -1,9 +1,10 @@
 //! The rate stage: closes seconds, and forecasts from them.
 
-use flowseer_state::sums::RateCounts;
+use flowseer_state::sums::{CountDetails, RateCounts};
 use flowseer_state::{Changes, State};
 
 use super::Stage;
+use super::samples::StreamSamples;
 use crate::Result;
 use crate::forecast::{RateForecaster, RateModels, RateOutput};
 use crate::settings::RateSettings;
@@ -12,6 +13,7 @@ use crate::window::SecondWindows;
 
 pub struct RateStage {
     windows: SecondWindows,
+    samples: StreamSamples,
     pub forecaster: RateForecaster,
     has_ended: bool,
 }
@@ -21,12 +23,14 @@ impl RateStage {
         Self {
             windows: SecondWindows::new(settings),
             forecaster: RateForecaster::new(settings, models),
+            samples: StreamSamples::default(),
             has_ended: false,
         }
     }
 
-    pub fn accept(&mut self, counts: RateCounts) {
-        self.windows.accept(counts);
+    pub fn accept(&mut self, counts: RateCounts, details: CountDetails) {
+        self.samples.accept(details.samples, self.windows.first_open());
+        self.windows.accept(counts, &details.counted);
     }
 
     /// Counts were deleted unread.
@@ -36,11 +40,13 @@ impl RateStage {
 
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
         self.windows.save(changes)?;
+        self.samples.save(changes)?;
         self.forecaster.save(changes)
     }
 
     pub fn restore(&mut self, state: &State) -> Result<()> {
         self.windows.restore(state)?;
+        self.samples = StreamSamples::restore(state)?;
         self.forecaster.restore(state)
     }
 }
@@ -51,9 +57,12 @@ impl Stage for RateStage {
     fn close_next(&mut self) -> Result<Option<RateOutput>> {
         let mut tally = Tally::default();
         if let Some(rates) = self.windows.close_next(self.has_ended, &mut tally) {
-            return Ok(Some(RateOutput { tally, ..self.forecaster.observe(rates)? }));
+            let mut output = RateOutput { tally, ..self.forecaster.observe(rates)? };
+            self.samples.explain(&output.rates, &mut output.anomalies);
+            return Ok(Some(output));
         }
-        let anomalies = if self.has_ended { self.forecaster.finish() } else { Vec::new() };
+        let mut anomalies = if self.has_ended { self.forecaster.finish() } else { Vec::new() };
+        self.samples.explain(&[], &mut anomalies);
         Ok((!anomalies.is_empty()).then(|| RateOutput { anomalies, ..RateOutput::default() }))
     }
 

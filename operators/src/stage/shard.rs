@@ -4,16 +4,20 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use flowseer_schemas::messages::{Gap, Volume};
-use flowseer_schemas::{Device, Hour};
+use flowseer_schemas::contract::MAX_CONTEXT_HOURS;
+use flowseer_schemas::messages::{Gap, Overrun, Volume};
+use flowseer_schemas::{Device, FiveMinutes, Hour, Millis};
 use flowseer_state::devices::{
-    Bytes, CloseLog, CutOff, HistoryPosition, HourlyMatches, PairTotals, Reports, Summary, Threshold, keys,
+    Bytes, CloseLog, CutOff, HistoryPosition, HourlyMatches, PairTotals, PastHour, Reports, Summary,
+    Threshold, keys,
 };
-use flowseer_state::sums::{SENT, Side};
+use flowseer_state::sums::{DeviceSums, SENT, Side};
 use flowseer_state::{Changes, State};
 use foldhash::HashSet;
 
+use super::backfill::Backfill;
 use super::cut_off;
+use super::overruns::Overruns;
 use super::probes::ProbeTest;
 use crate::Result;
 use crate::deduplicate::{Layout, Ledger, Merged};
@@ -49,6 +53,8 @@ pub struct Shard {
     pub history: History,
     ledger: Ledger,
     cut_off: CutOff,
+    backfill: Backfill,
+    pub overruns: Overruns,
     pub position: HistoryPosition,
     revision_hours: i64,
     threshold_hours: i64,
@@ -81,6 +87,35 @@ fn growth(published: Bytes, union: Bytes, reported: Bytes) -> Bytes {
 }
 
 impl Shard {
+    pub fn accept(&mut self, sums: DeviceSums) {
+        self.windows
+            .accept(sums, self.overruns.position.next_check, |device| self.history.track(device).is_some());
+    }
+
+    /// Returns false if there was no room for its volumes.
+    pub fn accept_history(&mut self, piece: PastHour) -> Result<bool> {
+        let close = self.windows.first_unfrozen().max(self.windows.first_open().unwrap_or(Hour::ALL.start));
+        self.backfill.accept(close, piece, &mut self.unsaved)
+    }
+
+    /// Makes the checks of the open hour whose time has come.
+    pub fn find_overruns(&mut self, has_ended: bool) -> Vec<Overrun> {
+        let until = if has_ended { Some(FiveMinutes::ALL.end) } else { self.windows.first_open_check() };
+        let Some((hour, until)) = self.windows.next.zip(until) else { return Vec::new() };
+        let threshold = self.history.last_threshold_before(hour).map(|threshold| threshold.bytes);
+        let counts = |device: &Device, has_sent: bool| {
+            has_sent || !self.only_senders || self.history.track(device).is_some()
+        };
+        self.overruns.check(&mut self.windows, hour, until, threshold, counts)
+    }
+
+    /// Takes in the history that all shards have, up to this batch. Returns its thresholds.
+    pub fn apply_history(&mut self, batch: Option<Millis>) -> &[Threshold] {
+        let oldest = self.position.tracked_since.unwrap_or(self.draft.log.close - MAX_CONTEXT_HOURS as i64);
+        self.backfill.apply(batch, oldest, &mut self.history, &mut self.draft.log);
+        &self.draft.log.thresholds
+    }
+
     /// Freezes the hour's input, and says what the other shards have to know of it.
     pub fn begin_close(&mut self, hour: Hour, generation: u64) -> Result<Summary> {
         let observation = self.windows.begin_close(hour);
@@ -130,6 +165,7 @@ impl Shard {
             known_devices: self.history.tracks().len() as u64,
             newcomers: [senders as u64, others as u64],
             pairs,
+            history_batch: self.backfill.newest_batch(hour),
             generation,
         })
     }
@@ -172,6 +208,10 @@ impl Shard {
         tally.add(Counter::OverDeviceLimitBytes, input.over_limit_bytes);
         let mut pair_totals = PairTotals::new();
         for (reports, samples) in &input.hours {
+            if self.backfill.has_filled(reports.hour) {
+                reported(reports).for_each(|(_, bytes)| tally.add(Counter::TooOldBytes, total(bytes)));
+                continue;
+            }
             let totals = if reports.hour == input.close { &mut pair_totals } else { &mut PairTotals::new() };
             let probes = ProbeTest::new(reports, samples);
             let merged = self.draft.merged.remove(&reports.hour);
@@ -223,7 +263,7 @@ impl Shard {
     ) -> Result<(Vec<Gap>, Vec<Arc<str>>)> {
         let Draft { refused, leaving, mut log, .. } = std::mem::take(&mut self.draft);
         let hour = log.close;
-        log.thresholds = thresholds.to_vec();
+        log.thresholds.extend(thresholds);
         self.history.set_thresholds(thresholds);
         let input = self.windows.frozen();
         if cut_off::update(&mut self.cut_off, input, &self.ledger, &self.history)? {
@@ -246,13 +286,14 @@ impl Shard {
             // A device that was not admitted takes no room here either.
             reports.rows.retain(|(device, ..)| refused.binary_search(device).is_err());
             for sample in samples.points.values_mut().filter(|_| !refused.is_empty()) {
-                sample.flows.retain(|flow| refused.binary_search(&flow.device).is_err());
+                sample.flows.retain(|flow| refused.binary_search(&flow.owner).is_err());
             }
             if !reports.rows.is_empty() && reports.hour > hour - self.revision_hours {
                 self.ledger.enter(&reports, samples, &mut self.unsaved)?;
             }
         }
         self.ledger.age(hour, hour + 1 - self.revision_hours, &mut self.unsaved)?;
+        self.backfill.end_close(hour + 1 - self.revision_hours, &mut self.unsaved)?;
         let gaps = self.follow_gap(hour).into_iter().chain(outages).collect();
         self.position.last_closed = Some(hour);
         self.position.tracked_since = Some(tracked_since);
@@ -294,6 +335,7 @@ impl Shard {
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
         changes.0.append(&mut self.unsaved.0);
         changes.put(keys::history(self.number), &self.position)?;
+        self.overruns.save(changes)?;
         self.windows.save(changes)
     }
 
@@ -308,6 +350,8 @@ impl Shard {
             history: History::restore(state, number, oldest_revisable)?,
             ledger: Ledger::restore(state, number)?,
             cut_off: flowseer_state::get(state, &keys::cut_off(number))?,
+            backfill: Backfill::restore(state, number)?,
+            overruns: Overruns::restore(state, number)?,
             position,
             revision_hours,
             threshold_hours: settings.threshold.window_hours.into(),

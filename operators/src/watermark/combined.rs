@@ -44,7 +44,7 @@ impl CombinedWatermark {
         self.coverage.merge(&update.coverage);
         self.expected = self.expected.max(update.partitions);
         self.last_heartbeat = self.last_heartbeat.max(update.last_heartbeat);
-        let furthest = self.partitions.values().filter_map(|partition| partition.watermark).max();
+        let furthest = self.furthest();
         let has_heartbeats =
             self.last_heartbeat.is_some_and(|beat| furthest <= Some(beat + HEARTBEAT_MEMORY));
         let partition = self.partitions.entry(update.partition).or_default();
@@ -62,6 +62,11 @@ impl CombinedWatermark {
         } else {
             partition.idle_mark = None;
         }
+    }
+
+    /// The watermark of the partition that is furthest ahead.
+    pub fn furthest(&self) -> Option<Second> {
+        self.partitions.values().filter_map(|partition| partition.watermark).max()
     }
 
     /// Every partition has passed the seconds before this one.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowseer_schemas::{Address, Device, Hour, SHARDS};
+use flowseer_schemas::{Address, Device, FiveMinutes, Hour, SHARDS};
 use flowseer_state::devices::{Absence, Observation, OpenHour, Reports, Samples, WindowPosition, keys};
 use flowseer_state::sums::{DeviceBytes, DeviceSums, Outage, Point, PointSums, SENT};
 use flowseer_state::{Changes, State};
@@ -38,6 +38,8 @@ struct Window {
     too_old_bytes: u64,
     over_limit_bytes: u64,
     outages: BTreeMap<Address, Absence>,
+    /// As in [`OpenHour::unchecked`].
+    unchecked: BTreeMap<(FiveMinutes, Point), HashMap<Device, [u64; 2]>>,
 }
 
 impl Window {
@@ -49,6 +51,19 @@ impl Window {
             sums.entry(device).and_modify(|sum| add_bytes(sum, &bytes)).or_insert(bytes);
         }
         self.sums += sums.len();
+    }
+
+    fn add_unchecked(
+        &mut self,
+        check: FiveMinutes,
+        point: Point,
+        rows: impl Iterator<Item = (Device, [u64; 2])>,
+    ) {
+        let sums = self.unchecked.entry((check, point)).or_default();
+        for (device, bytes) in rows {
+            let sum = sums.entry(device).or_default();
+            *sum = [0, 1].map(|direction| sum[direction].saturating_add(bytes[direction]));
+        }
     }
 
     fn has(&mut self, device: &Device) -> bool {
@@ -80,15 +95,23 @@ impl Window {
             has_records,
             hours: self.hours.iter().map(of_hour).collect(),
             outages: self.outages.clone(),
+            unchecked: self
+                .unchecked
+                .iter()
+                .map(|(&(check, point), rows)| (check, point, rows.clone().into_iter().collect()))
+                .collect(),
             too_old_bytes,
             over_limit_bytes,
         }
     }
 
     fn restore(
-        OpenHour { has_records, hours, outages, too_old_bytes, over_limit_bytes, .. }: OpenHour,
+        OpenHour { has_records, hours, outages, too_old_bytes, over_limit_bytes, unchecked, .. }: OpenHour,
     ) -> Self {
         let mut window = Self { has_records, outages, too_old_bytes, over_limit_bytes, ..Self::default() };
+        unchecked
+            .into_iter()
+            .for_each(|(check, point, rows)| window.add_unchecked(check, point, rows.into_iter()));
         for (Reports { hour, points, rows, .. }, samples) in hours {
             rows.into_iter().for_each(|(device, place, bytes)| {
                 window.add(hour, points[place as usize], [(device, bytes)])
@@ -118,10 +141,15 @@ pub struct HourWindows {
 }
 
 impl HourWindows {
-    /// `is_tracked` tells the devices that have a history.
-    pub fn accept(&mut self, sums: DeviceSums, is_tracked: impl Fn(&Device) -> bool) {
+    /// `next_check` is the next one for overruns, and `is_tracked` tells the devices that have a history.
+    pub fn accept(
+        &mut self,
+        sums: DeviceSums,
+        next_check: Option<FiveMinutes>,
+        is_tracked: impl Fn(&Device) -> bool,
+    ) {
         // Only a partition that was idle or is new can be behind the windows.
-        let earliest = self.next.map_or(Hour::ALL.start, |next| next + i64::from(self.closing.is_some()));
+        let earliest = self.first_unfrozen();
         for (close, hour) in sums.hours {
             let close = close.max(earliest);
             self.unsaved.insert(close);
@@ -144,7 +172,7 @@ impl HourWindows {
                 self.unsaved.insert(hour);
             }
         }
-        for PointSums { close, hour, point, devices, sample } in sums.points {
+        for PointSums { close, hour, check, point, devices, sample } in sums.points {
             let close = close.max(earliest);
             self.unsaved.insert(close);
             let window = self.open.entry(close).or_default();
@@ -158,6 +186,17 @@ impl HourWindows {
             }
             if !sample.is_empty() {
                 add_to_sample(&mut window.hours.entry(hour).or_default().samples, point, sample);
+            }
+            if hour == close
+                && check > close.first_five_minutes()
+                && Some(check) > next_check
+                && window.sums < self.max_sums
+            {
+                window.add_unchecked(
+                    check,
+                    point,
+                    devices.iter().map(|(device, sum)| (device.clone(), sum.bytes)),
+                );
             }
             if window.sums + devices.len() <= self.max_sums {
                 window.add(hour, point, devices);
@@ -187,6 +226,41 @@ impl HourWindows {
         sums.updates.iter().for_each(|update| self.watermark.accept(update));
     }
 
+    /// The earliest close that can still take input.
+    pub fn first_unfrozen(&self) -> Hour {
+        self.next.map_or(Hour::ALL.start, |next| next + i64::from(self.closing.is_some()))
+    }
+
+    /// What each point has reported of each device, for an hour that is still open.
+    pub fn reported(&self, hour: Hour) -> impl Iterator<Item = (Point, &Device, [u64; 2])> {
+        let points = self
+            .open
+            .get(&hour)
+            .and_then(|window| window.hours.get(&hour))
+            .into_iter()
+            .flat_map(|sums| &sums.points);
+        points.flat_map(|(&point, rows)| rows.iter().map(move |(device, sum)| (point, device, sum.bytes)))
+    }
+
+    /// The part of [`Self::reported`] that came after the next check for overruns, by the first check that may see it.
+    pub fn unchecked(
+        &self,
+        hour: Hour,
+    ) -> impl Iterator<Item = (FiveMinutes, Point, &HashMap<Device, [u64; 2]>)> {
+        self.open
+            .get(&hour)
+            .into_iter()
+            .flat_map(|window| &window.unchecked)
+            .map(|(&(check, point), rows)| (check, point, rows))
+    }
+
+    /// Every check from now on may see all that came for this one and earlier ones.
+    pub fn forget_unchecked(&mut self, hour: Hour, next_check: FiveMinutes) {
+        if let Some(window) = self.open.get_mut(&hour) {
+            window.unchecked.retain(|&(check, _), _| check > next_check);
+        }
+    }
+
     /// In a backlog, the hour that would have made the device a tracked one may not have closed yet.
     fn is_in_earlier_window(&mut self, device: &Device, close: Hour) -> bool {
         let mut frozen = self.frozen.iter().flat_map(|frozen| &frozen.hours);
@@ -201,7 +275,12 @@ impl HourWindows {
 
     /// The earliest hour that the input so far does not let close.
     pub fn first_open(&self) -> Option<Hour> {
-        self.watermark.second().map(|watermark| (watermark - self.grace_seconds).hour())
+        self.first_open_check().map(FiveMinutes::hour)
+    }
+
+    /// The earliest five minutes that the input so far does not let close.
+    pub fn first_open_check(&self) -> Option<FiveMinutes> {
+        self.watermark.second().map(|watermark| (watermark - self.grace_seconds).five_minutes())
     }
 
     /// How many hours the input so far lets close.

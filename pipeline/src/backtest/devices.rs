@@ -12,6 +12,7 @@ use flowseer_evaluation::scoring::{
 };
 use flowseer_operators::inference::Model;
 use flowseer_operators::stage::{DeviceOutput, DeviceStage, HasRoom, Stage};
+use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::tables::Table;
 use flowseer_schemas::{Hour, Second};
@@ -19,7 +20,7 @@ use flowseer_schemas::{Hour, Second};
 use super::feed::DevicePiece;
 use super::folder::Folder;
 use super::parquet::{self, TableWriter};
-use super::plan::{Plan, Trace};
+use super::plan::{MAY_DIFFER, Needs, Plan, Trace};
 use crate::models::Models;
 
 /// So that a large network's hour is never in memory as messages and columns all at once.
@@ -30,10 +31,11 @@ struct Tables {
     revisions: TableWriter,
     thresholds: TableWriter,
     forecasts: TableWriter,
+    overruns: TableWriter,
 }
 
 pub struct DeviceRun {
-    pub needs: Range<Second>,
+    pub needs: Needs,
     stage: DeviceStage<Model>,
     recorder: Recorder,
 }
@@ -46,6 +48,8 @@ struct Recorder {
     scorer: DeviceScorer,
     overview: Overview,
     admission: AdmissionSimulator,
+    /// As in [`DevicePiece::Published`].
+    published: Option<(Hour, u64)>,
     trace: Trace,
 }
 
@@ -68,8 +72,13 @@ impl DeviceRun {
         let needed = stage.limit_to(hours.clone(), context);
         let score_from = plan.score_from.map(Second::hour_from);
         Ok(Self {
-            needs: needed.start.first_second()
-                ..needed.end.first_second() + settings.devices.grace.as_secs() as i64,
+            needs: Needs {
+                time: needed.start.first_second()
+                    ..needed.end.first_second() + settings.devices.grace.as_secs() as i64,
+                // The hours before this have had their last revision by the hour before the stretch.
+                flows_from: (plan.stretch.start.hour() - i64::from(settings.devices.revision_hours) - 1)
+                    .first_second(),
+            },
             stage,
             recorder: Recorder {
                 tables: None,
@@ -77,6 +86,7 @@ impl DeviceRun {
                 scorer: DeviceScorer::default(),
                 overview: Overview::default(),
                 admission: AdmissionSimulator::new(plan.capacity),
+                published: None,
                 trace: Trace::default(),
                 hours,
             },
@@ -89,6 +99,7 @@ impl DeviceRun {
             revisions: folder.table(Table::Revisions)?,
             thresholds: folder.table(Table::Thresholds)?,
             forecasts: folder.table(Table::DeviceForecasts)?,
+            overruns: folder.table(Table::Overruns)?,
         });
         Ok(())
     }
@@ -96,21 +107,39 @@ impl DeviceRun {
     pub fn run(self, input: Receiver<DevicePiece>) -> Result<DeviceResults> {
         let Self { mut stage, mut recorder, .. } = self;
         for piece in input {
-            piece.into_iter().enumerate().for_each(|(shard, sums)| stage.accept(shard, sums));
-            stage.run(|output| recorder.take(output).map(|()| HasRoom::Yes))?;
-            stage.discard_changes();
+            match piece {
+                DevicePiece::Sums(shards) => {
+                    shards.into_iter().enumerate().for_each(|(shard, sums)| stage.accept(shard, sums))
+                }
+                DevicePiece::WarmUp(first, shards) => stage.warm_up(first, shards),
+                DevicePiece::Published(hour, threshold) => recorder.published = Some((hour, threshold)),
+            }
+            recorder.follow(&mut stage)?;
         }
         stage.end_input();
-        stage.run(|output| recorder.take(output).map(|()| HasRoom::Yes))?;
+        recorder.follow(&mut stage)?;
         recorder.finish(stage.models.name.clone())
     }
 }
 
 impl Recorder {
+    /// Takes all that the stage can put out now.
+    fn follow(&mut self, stage: &mut DeviceStage<Model>) -> Result<()> {
+        stage.run(|output| self.take(output).map(|()| HasRoom::Yes))?;
+        stage.discard_changes();
+        let mut overruns = stage.take_overruns();
+        overruns.retain(|overrun| self.hours.contains(&overrun.hour));
+        overruns.sort_by(|a, b| (a.as_of, &a.device).cmp(&(b.as_of, &b.device)));
+        self.trace.tally.add(Counter::Overruns, overruns.len() as u64);
+        self.tables.iter_mut().try_for_each(|tables| tables.overruns.write(&overruns, parquet::overruns))
+    }
+
     fn finish(mut self, model: Arc<str>) -> Result<DeviceResults> {
         self.outcomes.finish().iter().try_for_each(|settled| self.score(settled))?;
-        for Tables { volumes, revisions, thresholds, forecasts } in self.tables.into_iter() {
-            [volumes, revisions, thresholds, forecasts].into_iter().try_for_each(TableWriter::finish)?;
+        for Tables { volumes, revisions, thresholds, forecasts, overruns } in self.tables.into_iter() {
+            [volumes, revisions, thresholds, forecasts, overruns]
+                .into_iter()
+                .try_for_each(TableWriter::finish)?;
         }
         let (hours, elephants) = self.overview.finish();
         Ok(DeviceResults {
@@ -132,6 +161,13 @@ impl Recorder {
             self.trace.cover(seconds(&(hour..output.origin)));
         }
         self.trace.note_gaps(output.gaps.clone(), &seconds(&self.hours));
+        if let Some((_, published)) = self.published.filter(|&(of, _)| of == hour)
+            && !output.thresholds.iter().any(|own| (own.hour, own.bytes) == (hour, published))
+        {
+            self.trace.notes.push(format!(
+                "The threshold of {hour} is not the published one, so the live run had other settings or other input. {MAY_DIFFER}"
+            ));
+        }
         let settled = self.outcomes.observe(&output);
         if let Some(tables) = &mut self.tables {
             let revised = output

@@ -1,28 +1,21 @@
 //! A backtest's input from files: flows go through the aggregator, and tables straight to the stages.
 
 use anyhow::{Result, bail};
-use flowseer_decoding::message::Format;
-use flowseer_decoding::text::cells::Calendar;
-use flowseer_operators::aggregate::{Aggregator, Message, Stages};
+use flowseer_operators::aggregate::{Aggregator, Stages};
 use flowseer_operators::settings::Settings;
 use flowseer_operators::table::VolumesTable;
 use flowseer_operators::tally::Counter;
-use flowseer_schemas::messages::Rate;
 
-use super::feed::{Feed, MESSAGES_PER_STEP, RatePiece, send};
+use super::feed::{Feed, LoadPiece, MESSAGES_PER_STEP, send};
 use super::summary::Input;
-use crate::files::recording::{Event, Recording};
-use crate::files::table::{self, Point};
-use crate::files::{Inputs, Kind, progress_bar};
-
-const RATES_PER_STEP: usize = 8_192;
+use crate::files::recording::{Fed, Recording};
+use crate::files::{Inputs, Kind, progress_bar, table};
 
 pub fn replay(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut Feed<'_>) -> Result<Input> {
     if !inputs.has_tables() {
         replay_flows(inputs, settings, stages, feed)?;
     } else {
-        stages.devices.then(|| replay_volumes(inputs, settings, feed)).transpose()?;
-        stages.rates.then(|| replay_rates(inputs, settings.flows.calendar()?, feed)).transpose()?;
+        replay_tables(inputs, settings, stages, feed)?;
     }
     let source = match &inputs.files[..] {
         [(path, _)] => path.file_name().unwrap_or_default().display().to_string(),
@@ -37,25 +30,13 @@ fn replay_flows(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut
     let mut recording = Recording::open(inputs, settings.flows.calendar()?, &mut |row| {
         feed.folder.set_aside(Counter::UnreadableRows, row)
     })?;
-    while let Some((heartbeat, event)) = recording.next()? {
-        if let Some(heartbeat) = &heartbeat {
-            aggregator.accept(0, Message::Heartbeat(heartbeat))??;
+    while let Some(fed) = recording.feed(&mut aggregator)? {
+        match fed {
+            Fed::Messages(count) => messages += count,
+            Fed::NotUdp => feed.folder.observed.tally.add(Counter::SkippedPackets, 1),
+            Fed::Rejected(rejected) => feed.folder.set_aside(Counter::UndecodableMessages, rejected)?,
         }
-        match event {
-            Event::Datagram(packet) => {
-                if let Err(fault) = aggregator.accept(0, Message::Datagram(packet.datagram()))? {
-                    feed.folder.set_aside(Counter::UndecodableMessages, packet.rejected(fault))?;
-                }
-                messages += 1;
-            }
-            Event::Flows(flows) => {
-                aggregator.accept(0, Message::Flows(&flows, Format::Raw))??;
-                messages += flows.len();
-            }
-            Event::NotUdp => feed.folder.observed.tally.add(Counter::SkippedPackets, 1),
-            Event::Unreadable(rejected) => feed.folder.set_aside(Counter::UndecodableMessages, rejected)?,
-        }
-        if messages >= MESSAGES_PER_STEP {
+        if messages >= MESSAGES_PER_STEP || aggregator.is_full() {
             feed.hand_over(aggregator.take([0], 1)?, true)?;
             messages = 0;
         }
@@ -69,40 +50,33 @@ fn replay_flows(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut
     }
 }
 
-/// Rows of one device in one hour add up, and an hour with no row is a gap.
-fn replay_volumes(inputs: &Inputs, settings: &Settings, feed: &mut Feed<'_>) -> Result<()> {
-    let (count, mut points) = table::read(inputs, Kind::Volumes, settings.flows.calendar()?, &mut |row| {
-        feed.folder.set_aside(Counter::UnreadableRows, row)
-    })?;
-    let progress = progress_bar(count, "forecasting");
-    let table = VolumesTable::new(&settings.devices);
-    while let Some(hour) = points.peek().map(|point| point.time.hour()) {
-        let mut volumes = Vec::new();
-        while let Some(Point { name, value, .. }) = points.next_if(|point| point.time.hour() == hour)? {
-            volumes.push((name, value));
+/// A window with no row is a gap.
+fn replay_tables(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mut Feed<'_>) -> Result<()> {
+    let read = |kind, feed: &mut Feed<'_>| {
+        table::read(inputs, kind, settings.flows.calendar()?, &mut |row| {
+            feed.folder.set_aside(Counter::UnreadableRows, row)
+        })
+    };
+    if stages.devices {
+        let mut series = read(Kind::Volumes, feed)?;
+        let progress = progress_bar(series.count, "forecasting");
+        let table = VolumesTable::new(&settings.devices);
+        while let Some((hour, rows)) = series.next_hour()? {
+            progress.inc(rows.len() as u64);
+            feed.volumes(&table, hour, rows)?;
         }
-        progress.inc(volumes.len() as u64);
-        send(&feed.devices, table.hour(hour, volumes, &mut feed.folder.observed.tally))?;
     }
-    Ok(())
-}
-
-/// Rows of one stream in one second add up.
-fn replay_rates(inputs: &Inputs, calendar: Calendar, feed: &mut Feed<'_>) -> Result<()> {
-    let (count, mut points) = table::read(inputs, Kind::Rates, calendar, &mut |row| {
-        feed.folder.set_aside(Counter::UnreadableRows, row)
-    })?;
-    let progress = progress_bar(count, "forecasting");
-    let mut batch = Vec::new();
-    while let Some(Point { time, name, value: mut flows }) = points.next_if(|_| true)? {
-        while let Some(same) = points.next_if(|point| (point.time, &point.name) == (time, &name))? {
-            flows = flows.saturating_add(same.value).min(i64::MAX as u64);
+    if stages.loads {
+        let mut series = read(Kind::Loads, feed)?;
+        let progress = progress_bar(series.count, "forecasting");
+        while let Some((window, loads)) = series.next_loads()? {
+            progress.inc(loads.len() as u64);
+            send(&feed.loads, LoadPiece::Closed(window, loads))?;
         }
-        batch.push(Rate { second: time, stream: name, flows });
-        if batch.len() >= RATES_PER_STEP || points.peek().is_none() {
-            progress.inc(batch.len() as u64);
-            send(&feed.rates, RatePiece::Closed(std::mem::take(&mut batch)))?;
-        }
+    }
+    if stages.rates {
+        let series = read(Kind::Rates, feed)?;
+        feed.rates(series)?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! files or topic ─▶ aggregator ─┬▶ device stage ─▶ tables, scores ─┬▶ scores.json, report.html
+//!                               ├▶ load stage ───▶ tables, scores ─┤
 //!                               └▶ rate stage ───▶ tables, scores ─┘
 //! ```
 //!
@@ -11,10 +12,13 @@ mod devices;
 mod feed;
 mod files;
 mod folder;
+mod loads;
 mod parquet;
 mod plan;
+mod published;
 mod rates;
 mod report;
+mod series;
 mod summary;
 mod terminal;
 mod topic;
@@ -24,7 +28,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use flowseer_operators::aggregate::Stages;
 use flowseer_operators::settings::Settings;
 use flowseer_operators::tally::Counter;
@@ -33,7 +37,8 @@ use flowseer_schemas::Second;
 use self::devices::DeviceRun;
 use self::feed::{Feed, channel};
 use self::folder::Folder;
-use self::plan::Plan;
+use self::loads::LoadRun;
+use self::plan::{Needs, Plan};
 use self::rates::RateRun;
 use self::summary::{Results, Summary};
 use crate::clock::{self, time_argument};
@@ -45,20 +50,24 @@ use crate::models::Models;
 enum Only {
     Devices,
     Rates,
+    Loads,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Captures, files of flows, or tables with `time,device,bytes` or `time,flows[,stream]`; or folders of them; `-` is standard input
-    #[arg(required_unless_present = "topic", conflicts_with_all = ["topic", "from", "to"], value_name = "FILE")]
+    /// Captures, files of flows, or tables with `time,device,bytes`, `time,group,bytes[,direction]` or `time,flows[,stream]`; or folders of them; `-` is standard input
+    #[arg(required_unless_present_any = ["topic", "published"], conflicts_with_all = ["topic", "published", "from", "to"], value_name = "FILE")]
     files: Vec<PathBuf>,
     /// A flows topic to read, in place of files. The live pipeline is not disturbed
     #[arg(long, requires_all = ["from", "to"])]
     topic: Option<String>,
-    /// The receive time at which the topic's stretch starts
+    /// Read the volumes, rates and loads that the live run has published, in place of flows. They are kept longer
+    #[arg(long, requires_all = ["from", "to"], conflicts_with = "topic")]
+    published: bool,
+    /// The time at which the stretch starts
     #[arg(long, value_name = "TIME", value_parser = time_argument)]
     from: Option<Second>,
-    /// The receive time before which it ends
+    /// The time before which it ends
     #[arg(long, value_name = "TIME", value_parser = time_argument)]
     to: Option<Second>,
     /// Where the results go; those of an earlier backtest there are replaced
@@ -85,6 +94,7 @@ pub struct Args {
 struct ModelRun {
     devices: Option<DeviceRun>,
     rates: Option<RateRun>,
+    loads: Option<LoadRun>,
 }
 
 impl ModelRun {
@@ -92,15 +102,15 @@ impl ModelRun {
         Ok(Self {
             devices: stages.devices.then(|| DeviceRun::new(plan, models, folder)).transpose()?,
             rates: stages.rates.then(|| RateRun::new(plan, models, folder)).transpose()?,
+            loads: stages.loads.then(|| LoadRun::new(plan, models, folder)).transpose()?,
         })
     }
 
-    /// The receive times that its stages have to see.
-    fn needs(&self) -> impl Iterator<Item = Range<Second>> {
-        self.devices
-            .iter()
-            .map(|stage| stage.needs.clone())
-            .chain(self.rates.iter().map(|stage| stage.needs.clone()))
+    fn needs(&self) -> impl Iterator<Item = Needs> {
+        let devices = self.devices.as_ref().map(|stage| &stage.needs);
+        let rates = self.rates.as_ref().map(|stage| &stage.needs);
+        let loads = self.loads.as_ref().map(|stage| &stage.needs);
+        [devices, rates, loads].into_iter().flatten().cloned()
     }
 }
 
@@ -116,12 +126,14 @@ impl Args {
 
     fn stages(&self, inputs: Option<&Inputs>) -> Result<Stages> {
         let has = |kind| inputs.is_none_or(|inputs| inputs.has(kind) || !inputs.has_tables());
+        let runs = |kind, stage| has(kind) && self.only.is_none_or(|only| only == stage);
         let stages = Stages {
-            devices: has(Kind::Volumes) && self.only != Some(Only::Rates),
-            rates: has(Kind::Rates) && self.only != Some(Only::Devices),
+            devices: runs(Kind::Volumes, Only::Devices),
+            rates: runs(Kind::Rates, Only::Rates),
+            loads: runs(Kind::Loads, Only::Loads),
         };
         ensure!(
-            stages.devices || stages.rates,
+            stages.devices || stages.rates || stages.loads,
             "--only leaves nothing to do: the input has no series for that stage"
         );
         Ok(stages)
@@ -138,25 +150,23 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         capacity: args.capacity,
     };
     let models = Models::open(&config.inference)?;
-    let inputs = args.topic.is_none().then(|| Inputs::find(&args.files)).transpose()?;
+    let inputs = (!args.files.is_empty()).then(|| Inputs::find(&args.files)).transpose()?;
     let stages = args.stages(inputs.as_ref())?;
     let mut runs = vec![ModelRun::new(&plan, stages, &models, args.models.as_deref())?];
     if let Some(folder) = &args.against {
         runs.push(ModelRun::new(&plan, stages, &models, Some(folder))?);
     }
-    let needs = runs.iter().flat_map(ModelRun::needs).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    let needs = runs.iter().flat_map(ModelRun::needs).reduce(Needs::and).context("no stage runs")?;
 
     let mut folder = Folder::create(&args.out, inputs.as_ref())?;
     folder.observed.tally.add(Counter::SkippedFiles, inputs.as_ref().map_or(0, |inputs| inputs.skipped));
     runs[0].devices.iter_mut().try_for_each(|stage| stage.write_to(&folder))?;
     runs[0].rates.iter_mut().try_for_each(|stage| stage.write_to(&folder))?;
+    runs[0].loads.iter_mut().try_for_each(|stage| stage.write_to(&folder))?;
     let (input, mut results) = run_stages(runs, &mut folder, |feed| match (&inputs, &args.topic) {
         (Some(inputs), _) => files::replay(inputs, &plan.settings, stages, feed),
-        (None, topic) => {
-            let topic = topic.as_deref().unwrap_or_default();
-            let needs = needs.unwrap_or(Second::ALL);
-            topic::replay(config, topic, &plan, needs, stages, feed)
-        }
+        (None, Some(topic)) => topic::replay(config, topic, &plan, &needs, stages, feed),
+        (None, None) => series::replay(config, &plan, &needs, stages, feed),
     })?;
     let summary = Summary::new(&plan, input, results.remove(0), results.pop(), &mut folder)?;
     folder.finish(&summary)?;
@@ -173,22 +183,24 @@ fn run_stages<T>(
         thread.map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a stage panicked")))).transpose()
     }
     std::thread::scope(|scope| {
-        let mut feed = Feed { folder, devices: Vec::new(), rates: Vec::new() };
+        let mut feed = Feed { folder, devices: Vec::new(), rates: Vec::new(), loads: Vec::new() };
         let mut threads = Vec::new();
-        for ModelRun { devices, rates } in runs {
+        for ModelRun { devices, rates, loads } in runs {
+            let loads = loads.map(|stage| (stage, channel(&mut feed.loads)));
             let devices = devices.map(|stage| (stage, channel(&mut feed.devices)));
             let rates = rates.map(|stage| (stage, channel(&mut feed.rates)));
             threads.push((
                 devices.map(|(stage, input)| scope.spawn(|| stage.run(input))),
                 rates.map(|(stage, input)| scope.spawn(|| stage.run(input))),
+                loads.map(|(stage, input)| scope.spawn(|| stage.run(input))),
             ));
         }
         let replayed = replay(&mut feed);
         drop(feed);
         // A stage's failure comes first, since it is why the replay could not go on.
-        let results = threads
-            .into_iter()
-            .map(|(devices, rates)| Ok(Results { devices: join(devices)?, rates: join(rates)? }));
+        let results = threads.into_iter().map(|(devices, rates, loads)| {
+            Ok(Results { devices: join(devices)?, rates: join(rates)?, loads: join(loads)? })
+        });
         let results = results.collect::<Result<_>>()?;
         Ok((replayed?, results))
     })

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{
-    ArrayRef, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray,
-    TimestampMillisecondArray,
+    ArrayRef, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, ListArray, RecordBatch,
+    StringArray, StructArray, TimestampMillisecondArray,
 };
-use arrow::datatypes::SchemaRef;
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use flowseer_schemas::Millis;
 use flowseer_schemas::messages::{
-    Anomaly, AnomalyKind, DeviceForecast, Gap, Rate, RateForecast, Threshold, Volume,
+    Anomaly, Cause, DeviceForecast, Direction, Gap, Load, LoadForecast, Overrun, Rate, RateForecast,
+    Threshold, Volume,
 };
-use flowseer_schemas::tables::Table;
+use flowseer_schemas::tables::{Table, cause_fields};
 use fs_err::File;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
@@ -31,8 +33,10 @@ impl TableWriter {
         let with_dictionary = |properties: WriterPropertiesBuilder, name: &str| {
             properties.set_column_dictionary_enabled(name.into(), true)
         };
-        let properties =
-            ["hour", "origin", "step", "device", "stream"].into_iter().fold(plain, with_dictionary).build();
+        let properties = ["hour", "origin", "step", "device", "stream", "time", "group", "direction"]
+            .into_iter()
+            .fold(plain, with_dictionary)
+            .build();
         Ok(Self {
             schema: table.schema(),
             writer: ArrowWriter::try_new(file, table.schema(), Some(properties))?,
@@ -73,6 +77,14 @@ fn counts<Row>(rows: &[Row], count: impl Fn(&Row) -> u64) -> ArrayRef {
     column::<Int64Array, _, _>(rows, |row| count(row) as i64)
 }
 
+fn counts_if_any<Row>(rows: &[Row], count: impl Fn(&Row) -> Option<u64>) -> ArrayRef {
+    column::<Int64Array, _, _>(rows, |row| count(row).map(|count| count as i64))
+}
+
+fn directions<Row>(rows: &[Row], direction: impl Fn(&Row) -> Option<Direction>) -> ArrayRef {
+    column::<StringArray, _, _>(rows, |row| direction(row).map(Direction::name))
+}
+
 pub fn volumes(rows: &[Volume]) -> Vec<ArrayRef> {
     vec![
         times(rows, |row| row.hour.start()),
@@ -81,8 +93,8 @@ pub fn volumes(rows: &[Volume]) -> Vec<ArrayRef> {
         counts(rows, |row| row.bytes_at_close),
         column::<BooleanArray, _, _>(rows, |row| row.elephant),
         column::<BooleanArray, _, _>(rows, |row| row.partial),
-        column::<Int64Array, _, _>(rows, |row| row.bytes_sent.map(|bytes| bytes as i64)),
-        column::<Int64Array, _, _>(rows, |row| row.bytes_received.map(|bytes| bytes as i64)),
+        counts_if_any(rows, |row| row.bytes_sent),
+        counts_if_any(rows, |row| row.bytes_received),
     ]
 }
 
@@ -140,6 +152,67 @@ pub fn rate_forecasts(forecasts: &[RateForecast]) -> Vec<ArrayRef> {
     ]
 }
 
+/// Each load's last revision, with what it was at its close.
+pub fn loads(rows: &[(Load, u64)]) -> Vec<ArrayRef> {
+    vec![
+        times(rows, |(load, _)| load.time.start()),
+        names(rows, |(load, _)| &load.group),
+        directions(rows, |(load, _)| load.direction),
+        counts(rows, |(load, _)| load.bytes),
+        counts(rows, |&(_, at_close)| at_close),
+        column::<Float32Array, _, _>(rows, |(load, _)| load.observed),
+    ]
+}
+
+pub fn load_forecasts(forecasts: &[LoadForecast]) -> Vec<ArrayRef> {
+    let rows: &Vec<_> = &forecasts
+        .iter()
+        .flat_map(|forecast| forecast.steps.iter().map(move |step| (forecast, step)))
+        .collect();
+    vec![
+        times(rows, |(forecast, _)| forecast.origin.start()),
+        names(rows, |(forecast, _)| &forecast.group),
+        directions(rows, |(forecast, _)| forecast.direction),
+        column::<Int32Array, _, _>(rows, |(_, step)| i32::from(step.step)),
+        counts(rows, |(_, step)| step.bytes_mean),
+        counts(rows, |(_, step)| step.bytes_p10),
+        counts(rows, |(_, step)| step.bytes_p50),
+        counts(rows, |(_, step)| step.bytes_p90),
+        counts(rows, |(_, step)| step.bytes_p99),
+        column::<Float32Array, _, _>(rows, |(_, step)| step.p_over_capacity),
+    ]
+}
+
+pub fn overruns(rows: &[Overrun]) -> Vec<ArrayRef> {
+    vec![
+        times(rows, |row| row.hour.start()),
+        names(rows, |row| &row.device),
+        times(rows, |row| row.as_of.start()),
+        counts(rows, |row| row.bytes),
+        counts(rows, |row| row.threshold),
+        counts_if_any(rows, |row| row.bytes_p50),
+        counts_if_any(rows, |row| row.bytes_p90),
+    ]
+}
+
+fn causes(lists: &[&[Cause]]) -> ArrayRef {
+    let rows = &lists.concat();
+    let columns = vec![
+        names(rows, |cause| cause.field.name()),
+        names(rows, |cause| &cause.value),
+        column::<Float32Array, _, _>(rows, |cause| cause.share_before),
+        column::<Float32Array, _, _>(rows, |cause| cause.share),
+    ];
+    let item = Field::new_list_field(DataType::Struct(cause_fields()), false);
+    let offsets = OffsetBuffer::from_lengths(lists.iter().map(|list| list.len()));
+    Arc::new(ListArray::new(
+        item.into(),
+        offsets,
+        Arc::new(StructArray::new(cause_fields(), columns, None)),
+        None,
+    ))
+}
+
 /// One row for each event, from the message that ends it.
 pub fn anomalies(events: &[Anomaly]) -> Vec<ArrayRef> {
     let rows: &Vec<_> = &events.iter().filter_map(|event| Some((event, event.end?))).collect();
@@ -147,9 +220,12 @@ pub fn anomalies(events: &[Anomaly]) -> Vec<ArrayRef> {
         times(rows, |(event, _)| event.start.start()),
         times(rows, |(_, end)| end.start()),
         names(rows, |(event, _)| &event.stream),
-        names(rows, |(event, _)| if event.kind == AnomalyKind::Surge { "surge" } else { "drop" }),
+        names(rows, |(event, _)| event.kind.name()),
         column::<Float64Array, _, _>(rows, |(event, _)| event.expected),
         column::<Float64Array, _, _>(rows, |(event, _)| event.seen),
+        Arc::new(StringArray::from_iter(rows.iter().map(|(event, _)| event.group.as_deref()))),
+        directions(rows, |(event, _)| event.direction),
+        causes(&Vec::from_iter(rows.iter().map(|(event, _)| &event.causes[..]))),
     ]
 }
 

@@ -5,12 +5,14 @@ use std::ops::Range;
 use flowseer_operators::settings::Settings;
 use flowseer_operators::tally::Tally;
 use flowseer_schemas::Second;
-use flowseer_schemas::messages::Gap;
+use flowseer_schemas::messages::{Anomaly, Gap};
 
 use crate::observed::Overlaps;
 
 /// So many gaps and anomalies are listed. The tables have them all.
 pub const LISTED: usize = 100;
+
+pub const MAY_DIFFER: &str = "All forecasts of this backtest may differ from the live ones.";
 
 pub struct Plan {
     pub settings: Settings,
@@ -20,6 +22,23 @@ pub struct Plan {
     pub capacity: Option<u64>,
 }
 
+/// What stages have to see, for the output of a stretch.
+#[derive(Clone)]
+pub struct Needs {
+    pub time: Range<Second>,
+    /// Before this, the published series can stand in for the flows.
+    pub flows_from: Second,
+}
+
+impl Needs {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            time: self.time.start.min(other.time.start)..self.time.end.max(other.time.end),
+            flows_from: self.flows_from.min(other.flows_from),
+        }
+    }
+}
+
 /// What a stage has met, whatever its models.
 #[derive(Default)]
 pub struct Trace {
@@ -27,11 +46,20 @@ pub struct Trace {
     pub overlaps: Overlaps,
     pub covered: Option<Range<Second>>,
     pub gaps: Vec<Gap>,
+    /// Those that have ended.
+    pub anomalies: Vec<Anomaly>,
+    /// What the reader of the results has to know.
+    pub notes: Vec<String>,
 }
 
 impl Trace {
     pub fn cover(&mut self, seconds: Range<Second>) {
         self.covered.get_or_insert(seconds.clone()).end = seconds.end;
+    }
+
+    pub fn note_anomalies(&mut self, events: Vec<Anomaly>, stretch: &Range<Second>) {
+        self.anomalies
+            .extend(events.into_iter().filter(|event| event.end.is_some() && stretch.contains(&event.start)));
     }
 
     pub fn note_gaps(&mut self, gaps: impl IntoIterator<Item = Gap>, stretch: &Range<Second>) {

@@ -4,15 +4,17 @@ use anyhow::Result;
 use flowseer_evaluation::scoring::{AdmissionScores, Elephant, Hours};
 use flowseer_schemas::Second;
 use flowseer_schemas::contract::Definitions;
-use flowseer_schemas::messages::Gap;
+use flowseer_schemas::messages::{Anomaly, Gap};
 use flowseer_schemas::tables::{self, Table};
 use serde::Serialize;
+use tracing::warn;
 
 use super::devices::DeviceResults;
 use super::folder::Folder;
+use super::loads::LoadResults;
 use super::parquet;
 use super::plan::{LISTED, Plan, Trace};
-use super::rates::{Anomalies, RateResults};
+use super::rates::RateResults;
 use super::verdict::{self, Finding, Scores};
 use crate::observed::{Observed, QualityIssue, quality};
 
@@ -20,6 +22,7 @@ use crate::observed::{Observed, QualityIssue, quality};
 pub struct Results {
     pub devices: Option<DeviceResults>,
     pub rates: Option<RateResults>,
+    pub loads: Option<LoadResults>,
 }
 
 #[derive(Default, Serialize)]
@@ -34,6 +37,31 @@ pub struct Input {
 struct Gaps {
     count: usize,
     longest: Vec<Gap>,
+}
+
+#[derive(Default, Serialize)]
+struct Anomalies {
+    count: usize,
+    /// Those of the streams and then those of the loads, each by how much came too many or too few.
+    largest: Vec<Anomaly>,
+}
+
+impl Anomalies {
+    fn of(mut events: Vec<Anomaly>) -> Self {
+        let size = |event: &Anomaly| {
+            (event.seen - event.expected).abs() * (event.end.unwrap_or(event.start) - event.start) as f64
+        };
+        let count = events.len();
+        events.sort_by(|a, b| size(b).total_cmp(&size(a)));
+        let (of_streams, of_loads): (Vec<_>, _) = events.into_iter().partition(|event| event.group.is_none());
+        Self {
+            count,
+            largest: [of_streams, of_loads]
+                .into_iter()
+                .flat_map(|events| events.into_iter().take(LISTED))
+                .collect(),
+        }
+    }
 }
 
 /// What the report shows beside the scores.
@@ -74,9 +102,14 @@ impl Results {
                 (Some(stage.hours), stage.elephants, stage.admission);
             traces.push(stage.trace);
         }
+        if let Some(stage) = self.loads {
+            scores.models.loads = vec![stage.model];
+            scores.loads = stage.scores;
+            traces.push(stage.trace);
+        }
         if let Some(stage) = self.rates {
-            (scores.models.rates, scores.rates, highlights.anomalies) =
-                (stage.models, Some(stage.scores), stage.anomalies);
+            scores.models.rates = stage.models;
+            scores.rates = Some(stage.scores);
             traces.push(stage.trace);
         }
         (scores, highlights, traces)
@@ -84,22 +117,32 @@ impl Results {
 }
 
 impl Summary {
-    /// It also writes the gaps, which both stages have a part in.
+    /// It also writes the gaps and the anomalies, which several stages have a part in.
     pub fn new(
         plan: &Plan,
-        input: Input,
+        mut input: Input,
         own: Results,
         against: Option<Results>,
         folder: &mut Folder,
     ) -> Result<Self> {
-        let (scores, highlights, traces) = own.into_parts();
+        let (scores, mut highlights, mut traces) = own.into_parts();
         let against = against.map(|results| results.into_parts().0);
         // The rate stage's, if there is one, is to the second.
         let covered = traces.iter().rev().find_map(|trace| trace.covered.clone());
-        for trace in &traces {
+        let mut anomalies = Vec::new();
+        for trace in &mut traces {
+            trace.notes.iter().for_each(|note| warn!("{note}"));
+            input.notes.append(&mut trace.notes);
+            anomalies.append(&mut trace.anomalies);
             folder.observed.tally.merge(&trace.tally);
             folder.observed.overlaps.add(&trace.overlaps.0);
         }
+        if scores.rates.is_some() || !scores.models.loads.is_empty() {
+            let mut table = folder.table(Table::Anomalies)?;
+            table.write(&anomalies, parquet::anomalies)?;
+            table.finish()?;
+        }
+        highlights.anomalies = Anomalies::of(anomalies);
         let mut gaps = Vec::from_iter(traces.into_iter().flat_map(|trace| trace.gaps));
         let mut table = folder.table(Table::Gaps)?;
         table.write(&gaps, parquet::gaps)?;

@@ -45,6 +45,25 @@ pub fn print(summary: &Summary, folder: &Path, took: Duration) -> Result<()> {
         }
         None => {}
     }
+    match summary.scores.loads {
+        Some(loads) => {
+            writeln!(
+                out,
+                "{:<28}{:>10}{:>12}{:>12}{:>14}",
+                "Loads, error of the median", "model", "last window", "yesterday", "above p90"
+            )?;
+            let [model, last, yesterday, above] =
+                [loads.error, loads.error_last_window, loads.error_yesterday, loads.above_p90]
+                    .map(|share| format!("{:.1}%", 100.0 * share));
+            writeln!(
+                out,
+                "  {:<26}{model:>10}{last:>12}{yesterday:>12}{above:>14}\n",
+                format!("{} series", loads.series)
+            )?;
+        }
+        None if summary.scores.models.loads.is_empty() => {}
+        None => writeln!(out, "Loads: nothing to score; that takes whole windows after the first day.\n")?,
+    }
     match &summary.scores.rates {
         Some(streams) if streams.is_empty() => {
             writeln!(

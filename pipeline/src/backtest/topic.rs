@@ -4,66 +4,73 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use flowseer_decoding::message::Format;
+use anyhow::{Result, ensure};
+use flowseer_kafka::Cluster;
 use flowseer_operators::aggregate::{Aggregator, Stages};
-use flowseer_operators::settings::within;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Second};
 use rdkafka::Message as _;
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::feed::{Feed, MESSAGES_PER_STEP};
-use super::plan::Plan;
+use super::plan::{MAY_DIFFER, Needs, Plan};
+use super::series;
 use super::summary::Input;
 use crate::config::Config;
 use crate::files::{Rejected, progress_bar};
-use crate::flows_topic::history::{GROUP, History};
-use crate::flows_topic::reader::{FlowsReader, check_format};
-use flowseer_kafka::Cluster;
+use crate::flows_topic::history::History;
+use crate::flows_topic::reader::FlowsReader;
+use crate::flows_topic::source::Source;
 
 /// Exporters repeat templates and sampling rates, and report running flows, at least once a day.
 const ANNOUNCEMENT_SECONDS: i64 = 25 * Hour::SECONDS;
-/// Each has a consumer of its own, which holds up to 32 MB.
-const MAX_PARTITIONS: u32 = 512;
+/// Flows that are counted exactly have had this long for their templates to come.
+const TEMPLATE_SECONDS: i64 = Hour::SECONDS;
 
-/// `needs` is the time that the stages have to see for the plan's stretch.
 pub fn replay(
     config: &Config,
     topic: &str,
     plan: &Plan,
-    needs: Range<Second>,
+    needs: &Needs,
     stages: Stages,
     feed: &mut Feed<'_>,
 ) -> Result<Input> {
-    let mut kafka = config.kafka.clone();
-    let mut settings = plan.settings.clone();
-    kafka.flows_topic = Some(topic.to_owned());
-    let cluster = Cluster::connect(&kafka)?;
-    let cannot_read = || format!("cannot read the topic {topic}");
-    cluster.partitions(topic).with_context(cannot_read)?;
-    settings.flows.format = check_format(&cluster, GROUP, settings.flows.format, None)?;
-    let mut topic = topic.to_owned();
-    if settings.flows.format == Some(Format::Akvorado) {
-        topic = kafka.topic(Topic::Relayed);
-        info!("Akvorado's messages are read as the live run has put them in order, from {topic}");
+    let mut source = Source::open(config, topic)?;
+    let mut histories = source.histories(needs.time.start - ANNOUNCEMENT_SECONDS)?;
+    let mut notes = Vec::from_iter(missing_partitions(&histories));
+    let begin = Begin::of(&histories);
+    match (begin, live_cluster(config, topic)?) {
+        (Some(begin), Some(live)) if begin.needs_series(&live, plan, needs, stages)? => {
+            let first = needs
+                .flows_from
+                .max(begin.time + TEMPLATE_SECONDS)
+                .hour()
+                .max(begin.time.hour_from())
+                .min(plan.stretch.start.hour());
+            let problem = series::warm_up(&live, plan, needs, first, feed)?;
+            let is_early_enough = begin.time + TEMPLATE_SECONDS <= needs.flows_from.hour().first_second();
+            let problem = problem.or((!is_early_enough).then_some("that is too shortly before the stretch"));
+            let warm_up = format!(
+                "The flows begin at {}, so the time before {first} is taken from the published series",
+                begin.time
+            );
+            notes.push(
+                problem.map_or(format!("{warm_up}."), |problem| {
+                    format!("{warm_up}; but {problem}. {MAY_DIFFER}")
+                }),
+            );
+            histories = source.histories(first.first_second() - ANNOUNCEMENT_SECONDS)?;
+        }
+        (begin, _) => notes.extend(begin.and_then(|begin| begin.note(&plan.stretch, needs.time.start))),
     }
-    let partitions = cluster.partitions(&topic).with_context(|| format!("cannot read the topic {topic}"))?;
-    within(&format!("the partitions of {topic}"), partitions, 1..=MAX_PARTITIONS, "")?;
-
-    let mut reader = FlowsReader::new(&settings.flows)?;
-    let since = (needs.start - ANNOUNCEMENT_SECONDS).start();
-    let open = |partition| History::open(&cluster, &topic, partition, since, &mut reader);
-    let histories: Vec<_> = (0..partitions).map(open).collect::<Result<_>>()?;
-    let mut notes = missing_at_start(&histories, &plan.stretch, needs.start);
-
+    let Source { topic, settings, reader, partitions, .. } = source;
     let aggregator = Aggregator::new(&settings, stages)?;
     let mut replay =
-        Replay { aggregator, reader, partitions, stretch: plan.stretch.clone(), until: needs.end, feed };
+        Replay { aggregator, reader, partitions, stretch: plan.stretch.clone(), until: needs.time.end, feed };
     replay.merge(histories)?;
     let reached = (0..partitions).filter_map(|partition| replay.aggregator.watermark(partition)).max();
-    notes.extend(reached.and_then(|reached| missing_at_end(reached, &plan.stretch, needs.end)));
+    notes.extend(reached.and_then(|reached| missing_at_end(reached, &plan.stretch, needs.time.end)));
     ensure!(
         feed.folder.observed.tally.get(Counter::Records) > 0,
         "{topic} holds no flow record received from {} to {}.{}",
@@ -75,32 +82,62 @@ pub fn replay(
     Ok(Input { source: topic, notes, ..Input::default() })
 }
 
-fn missing_at_start(histories: &[History], stretch: &Range<Second>, warm_up: Second) -> Vec<String> {
-    let starts = |history: &History| history.starts_late.map(|time| time.second());
-    let mut cut = histories.iter().filter(|history| history.is_cut);
-    let mut notes = Vec::new();
-    let first = histories.iter().filter(|history| history.end > 0).map(starts).min().flatten();
-    if let Some(kept) = cut.clone().filter_map(starts).max() {
-        let consequence = if kept >= stretch.end {
-            "That is all of the stretch"
-        } else if kept > stretch.start {
-            "That part of the stretch is a gap, and the forecasts after it had no warm-up"
-        } else if kept > warm_up {
-            "The warm-up is cut short, so the first thresholds and forecasts may differ from the live ones"
+/// With the prefix of the pipeline that reads this topic, if the settings or the topic's name tell.
+fn live_cluster(config: &Config, topic: &str) -> Result<Option<Cluster>> {
+    let mut kafka = config.kafka.clone();
+    if kafka.topic(Topic::Flows) != topic {
+        let Some(prefix) = topic.strip_suffix(&Topic::Flows.name("")) else { return Ok(None) };
+        kafka.prefix = prefix.to_owned();
+    }
+    Cluster::connect(&kafka).map(Some)
+}
+
+/// Where the flows begin, if that is after the time that was asked for.
+#[derive(Clone, Copy)]
+struct Begin {
+    time: Second,
+    /// Whether retention has deleted earlier ones.
+    is_cut: bool,
+}
+
+impl Begin {
+    fn of(histories: &[History]) -> Option<Self> {
+        let starts = |history: &History| history.starts_late.map(|time| time.second());
+        let kept = histories.iter().filter(|history| history.is_cut).filter_map(starts).max();
+        let first = histories.iter().filter(|history| history.end > 0).map(starts).min().flatten();
+        Some(Self { time: kept.or(first)?, is_cut: kept.is_some() })
+    }
+
+    fn needs_series(self, live: &Cluster, plan: &Plan, needs: &Needs, stages: Stages) -> Result<bool> {
+        let is_short = (needs.time.start..plan.stretch.start.hour().first_second()).contains(&self.time);
+        Ok(is_short
+            && (stages.devices || stages.loads)
+            && (self.is_cut || series::has_history_before(live, needs, self.time)?))
+    }
+
+    fn note(self, stretch: &Range<Second>, warm_up: Second) -> Option<String> {
+        let Self { time, is_cut } = self;
+        if !is_cut {
+            return (time > stretch.start).then(|| format!("The topic starts only at {time}."));
+        }
+        let consequence = if time >= stretch.end {
+            "That is all of the stretch.".to_owned()
+        } else if time > stretch.start {
+            format!("That part of the stretch is a gap, and the rest had no warm-up. {MAY_DIFFER}")
+        } else if time > warm_up {
+            format!("The warm-up is cut short. {MAY_DIFFER}")
         } else {
-            "Templates and running totals from before that are unknown"
+            "Templates and running totals from before that are unknown.".to_owned()
         };
-        notes.push(format!("Retention has deleted the input before {kept}. {consequence}."));
-    } else if let Some(first) = first.filter(|&first| first > stretch.start) {
-        notes.push(format!("The topic starts only at {first}."));
+        Some(format!("Retention has deleted the input before {time}. {consequence}"))
     }
-    if cut.any(|history| history.starts_late.is_none()) {
-        notes.push(
-            "Retention has emptied some partitions. If they had flows of this time, those are missing."
-                .to_owned(),
-        );
-    }
-    notes
+}
+
+fn missing_partitions(histories: &[History]) -> Option<String> {
+    let is_emptied = histories.iter().any(|history| history.is_cut && history.starts_late.is_none());
+    is_emptied.then(|| {
+        "Retention has emptied some partitions. If they had flows of this time, those are missing.".to_owned()
+    })
 }
 
 fn missing_at_end(reached: Second, stretch: &Range<Second>, needed: Second) -> Option<String> {
@@ -166,7 +203,10 @@ impl Replay<'_, '_> {
         let edges =
             began.into_iter().flat_map(|began| [began + Hour::SECONDS, self.stretch.start, self.stretch.end]);
         let limit = edges.filter(|&edge| Some(edge) > began).min().unwrap_or(Second::ALL.start);
-        while size < MESSAGES_PER_STEP && self.aggregator.watermark(partition) < Some(limit) {
+        while size < MESSAGES_PER_STEP
+            && !self.aggregator.is_full()
+            && self.aggregator.watermark(partition) < Some(limit)
+        {
             let Some(message) = history.next()? else { return Ok(false) };
             let outcome = self.reader.feed(&message, partition, &mut self.aggregator)?;
             size += outcome.as_ref().unwrap_or(&1);

@@ -4,13 +4,14 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use flowseer_evaluation::scoring::{AdmissionScores, Comparison, DeviceScores, StreamScores};
+use flowseer_evaluation::scoring::{AdmissionScores, Comparison, DeviceScores, LoadScores, StreamScores};
 use serde::Serialize;
 
 #[derive(Default, Serialize)]
 pub struct ModelNames {
     pub devices: Vec<Arc<str>>,
     pub rates: Vec<Arc<str>>,
+    pub loads: Vec<Arc<str>>,
 }
 
 #[derive(Default, Serialize)]
@@ -18,6 +19,7 @@ pub struct Scores {
     pub models: ModelNames,
     pub devices: Option<DeviceScores>,
     pub rates: Option<BTreeMap<Arc<str>, StreamScores>>,
+    pub loads: Option<LoadScores>,
 }
 
 /// Differences below these are called level: in F1, and as a share of an error or of the traffic turned away.
@@ -59,6 +61,15 @@ fn by_error(subject: String, own: f64, (rival, other): (&str, f64)) -> Finding {
     let change = if other > 0.0 { format!(" ({:+.1}%)", 100.0 * (own / other - 1.0)) } else { String::new() };
     let text = format!("The mean error is {own:.3} flows a second, against {other:.3} for {rival}{change}.");
     Finding { subject, outcome: Outcome::of(other - own, LEVEL_SHARE * other), text }
+}
+
+fn by_load_error(subject: &str, own: f64, (rival, other): (&str, f64)) -> Finding {
+    let text = format!(
+        "The median is off by {:.1}% of the bytes, against {:.1}% for {rival}.",
+        100.0 * own,
+        100.0 * other
+    );
+    Finding { subject: subject.to_owned(), outcome: Outcome::of(other - own, LEVEL_SHARE * other), text }
 }
 
 /// None for an overload that no policy gets down to, which says nothing about any of them.
@@ -113,6 +124,18 @@ pub fn judge(
         with_rival.extend(other.map(|other| by_f1(rival(subject), own, other)));
     }
     findings.extend(admission.and_then(by_admission));
+    if let Some(loads) = scores.loads {
+        let last = ("the last five minutes", loads.error_last_window);
+        let yesterday = ("the same time yesterday", loads.error_yesterday);
+        findings.push(by_load_error(
+            "Loads",
+            loads.error,
+            if last.1 < yesterday.1 { last } else { yesterday },
+        ));
+        let other = against.and_then(|other| other.loads);
+        with_rival
+            .extend(other.map(|other| by_load_error(&rival("Loads"), loads.error, ("them", other.error))));
+    }
     for (stream, found) in scores.rates.iter().flatten() {
         let subject = format!("Stream {stream}");
         let errors = found.pooled;

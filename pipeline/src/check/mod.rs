@@ -7,7 +7,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use flowseer_operators::aggregate::{Aggregator, Stages};
-use flowseer_operators::inference::Model;
 use flowseer_operators::settings::Settings;
 use flowseer_schemas::contract::Task;
 
@@ -16,7 +15,6 @@ use crate::flows_topic::reader::check_format;
 use crate::live::{self, RoleName, deployment, wiring};
 use crate::models::Models;
 use flowseer_kafka::Cluster;
-use flowseer_state::models::Files;
 
 /// Prints each as it is found, since some take a while.
 #[derive(Default)]
@@ -43,12 +41,13 @@ impl Findings {
 pub fn run(args: &live::Args, config: &Config) -> ExitCode {
     let mut findings = Findings::default();
     let settings = config.settings();
-    let planned = Aggregator::new(&settings, Stages::BOTH).map_err(anyhow::Error::from);
+    let planned = Aggregator::new(&settings, Stages::ALL).map_err(anyhow::Error::from);
     findings
         .tell("settings", planned.map(|_| format!("valid, with {} streams", settings.rates.streams.len())));
     let reached =
         Cluster::connect(&config.kafka).and_then(|cluster| cluster.check_coordinators().map(|()| cluster));
-    let stages = [(RoleName::Devices, Task::Devices), (RoleName::Rates, Task::Rates)];
+    let stages =
+        [(RoleName::Devices, Task::Devices), (RoleName::Rates, Task::Rates), (RoleName::Loads, Task::Loads)];
     let tasks =
         Vec::from_iter(stages.into_iter().filter(|(role, _)| args.role.contains(role)).map(|(_, task)| task));
     match (!tasks.is_empty()).then(|| Models::open(&config.inference)) {
@@ -94,10 +93,10 @@ fn check_models(
     findings: &mut Findings,
 ) {
     let subject = format!("models of {}", task.name());
-    let configured = models.read(None, task).and_then(|files| try_models(models, &files, settings, task));
+    let configured = models.read(None, task).and_then(|files| models.try_out(task, &files, settings));
     match cluster.map(|cluster| deployment::latest(cluster, task)) {
         Some(Ok(deployed)) if !deployed.0.is_empty() => {
-            let tried = try_models(models, &deployed, settings, task);
+            let tried = models.try_out(task, &deployed, settings);
             findings.tell(
                 &subject,
                 tried.map(|names| format!("deployed: {names}")).context("the deployed models"),
@@ -111,12 +110,4 @@ fn check_models(
         }
         _ => findings.tell(&subject, configured),
     }
-}
-
-fn try_models(models: &Models, files: &Files, settings: &Settings, task: Task) -> Result<String> {
-    let describe = |model: &Model| format!("{} on provider {}", model.name, model.processor.name());
-    Ok(match task {
-        Task::Devices => describe(&models.devices(files, settings)?),
-        Task::Rates => Vec::from_iter(models.rates(files, settings)?.all().iter().map(describe)).join(", "),
-    })
 }

@@ -45,7 +45,7 @@ fn sample(
         super::cluster::check(cluster, config, wiring::RELAY, findings);
         return Ok(());
     }
-    let mut aggregator = Aggregator::new(settings, Stages { devices: true, rates: false })?;
+    let mut aggregator = Aggregator::new(settings, Stages { devices: true, ..Stages::NONE })?;
     let mut reader = FlowsReader::new(&settings.flows)?;
     let mut messages = 0;
     let mut refused = 0;

@@ -2,14 +2,17 @@
 
 mod listeners;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use figment::Figment;
 use figment::providers::{Env, Format, Toml};
 use flowseer_kafka::KafkaConfig;
+use flowseer_operators::groups::{GroupSettings, LoadSettings};
 use flowseer_operators::settings::{
     DeviceSettings, ExporterSettings, FlowSettings, RateSettings, Settings, ThresholdSettings, within,
 };
@@ -34,6 +37,8 @@ pub struct Config {
     devices: DeviceSettings,
     threshold: ThresholdSettings,
     rates: RateSettings,
+    loads: LoadSettings,
+    groups: BTreeMap<Arc<str>, GroupSettings>,
     exporters: Vec<ExporterSettings>,
 }
 
@@ -48,6 +53,7 @@ fn validate_kafka(kafka: &KafkaConfig) -> Result<()> {
     within("kafka.partitions", kafka.partitions, 1..=4_096, "")?;
     within("kafka.replicas", kafka.replicas.unwrap_or(1), 1..=64, "")?;
     within("kafka.retention", kafka.retention.as_secs(), 3_600..=36_500 * DAY, " s")?;
+    within("kafka.series_retention", kafka.series_retention.as_secs(), 3_600..=36_500 * DAY, " s")?;
     within("kafka.commit_interval", kafka.commit_interval.as_millis(), 1..=60_000, " ms")?;
     within("kafka.idle_after", kafka.idle_after.as_millis(), 100..=3_600_000, " ms")?;
     Ok(within("kafka.connect_timeout", kafka.connect_timeout.as_millis(), 100..=3_600_000, " ms")?)
@@ -160,8 +166,8 @@ impl Config {
 
     /// The part that the operators go by.
     pub fn settings(&self) -> Settings {
-        let Self { flows, devices, threshold, rates, exporters, .. } = self.clone();
-        Settings { flows, devices, threshold, rates, exporters }
+        let Self { flows, devices, threshold, rates, loads, groups, exporters, .. } = self.clone();
+        Settings { flows, devices, threshold, rates, loads, groups, exporters }
     }
 }
 

@@ -30,11 +30,12 @@ pub enum Kind {
     FlowObjects,
     Volumes,
     Rates,
+    Loads,
 }
 
 impl Kind {
     fn is_table(self) -> bool {
-        matches!(self, Self::Volumes | Self::Rates)
+        matches!(self, Self::Volumes | Self::Rates | Self::Loads)
     }
 
     pub(super) fn of_header(header: &Header) -> Option<Self> {
@@ -65,7 +66,7 @@ impl Kind {
         }
         Ok(rows::header(path)?.as_ref().and_then(Self::of_header).ok_or(
             "its format is not recognised. flowseer reads packet captures, IPFIX and nfcapd files, flows in JSON or in a \
-             table whose header names an address and bytes, and tables with the columns `time,device,bytes` or `time,flows`",
+             table whose header names an address and bytes, and tables with the columns `time,device,bytes`, `time,group,bytes` or `time,flows`",
         ))
     }
 }

@@ -7,7 +7,7 @@ pub mod names;
 mod reading;
 pub mod recording;
 mod rows;
-mod sorter;
+pub mod sorter;
 pub mod table;
 
 use std::fmt;

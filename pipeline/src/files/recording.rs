@@ -10,8 +10,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use flowseer_decoding::capture::{Capture, Content, IpfixFile, is_ipfix_file};
 use flowseer_decoding::datagram::{Datagram, Delivery, is_flow_export};
+use flowseer_decoding::message::Format;
 use flowseer_decoding::text::cells::Calendar;
 use flowseer_decoding::{Address, Flow};
+use flowseer_operators::aggregate::{Aggregator, Message};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Millis, Second};
 use indicatif::ProgressBar;
@@ -65,6 +67,14 @@ impl Event {
             Self::NotUdp | Self::Unreadable(_) => None,
         }
     }
+}
+
+/// What has come of handing one event to an aggregator.
+pub enum Fed {
+    /// One datagram, or so many flows.
+    Messages(usize),
+    NotUdp,
+    Rejected(Rejected),
 }
 
 /// A packet capture or an IPFIX file.
@@ -142,7 +152,7 @@ impl Recording {
                         .flows(*kind, |flow| flows.push(flow))?;
                     local = local.or((is_local && !is_utc).then_some(path));
                 }
-                Kind::Volumes | Kind::Rates => {
+                Kind::Volumes | Kind::Rates | Kind::Loads => {
                     bail!("{} is a table of series, and holds no flows", path.display())
                 }
             }
@@ -175,6 +185,26 @@ impl Recording {
         let at = event.received().filter(|at| is_flows && Some(at.second()) > self.last_heartbeat);
         self.last_heartbeat = self.last_heartbeat.max(at.map(Millis::second));
         Ok(Some((at.map(|at| Heartbeat::Recorded { at }), event)))
+    }
+
+    /// Hands the next event to the aggregator, as its only partition. None at the end.
+    pub fn feed(&mut self, aggregator: &mut Aggregator) -> Result<Option<Fed>> {
+        let Some((heartbeat, event)) = self.next()? else { return Ok(None) };
+        if let Some(heartbeat) = &heartbeat {
+            aggregator.accept(0, Message::Heartbeat(heartbeat))??;
+        }
+        Ok(Some(match event {
+            Event::Datagram(packet) => match aggregator.accept(0, Message::Datagram(packet.datagram()))? {
+                Ok(()) => Fed::Messages(1),
+                Err(fault) => Fed::Rejected(packet.rejected(fault)),
+            },
+            Event::Flows(flows) => {
+                aggregator.accept(0, Message::Flows(&flows, Format::Raw))??;
+                Fed::Messages(flows.len())
+            }
+            Event::NotUdp => Fed::NotUdp,
+            Event::Unreadable(rejected) => Fed::Rejected(rejected),
+        }))
     }
 
     fn next_event(&mut self) -> Result<Option<Event>> {

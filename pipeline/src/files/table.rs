@@ -1,11 +1,15 @@
-//! Tables of series that are already aggregated: `time,device,bytes`, or `time,flows` with an optional `stream`.
+//! Tables of series that are already aggregated: `time,device,bytes`, `time,group,bytes` with an optional `direction`,
+//! and `time,flows` with an optional `stream`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use flowseer_decoding::text::cells::{self, Calendar, Unclear};
 use flowseer_decoding::text::rows::{Header, Row};
-use flowseer_schemas::Second;
+use flowseer_schemas::messages::{Direction, Rate};
+use flowseer_schemas::{FiveMinutes, Hour, Second};
+use flowseer_state::loads::{PastLoad, Value};
 use serde::{Deserialize, Serialize};
 
 use super::reading::{Reading, Reject};
@@ -17,8 +21,9 @@ const MAX_NAME_BYTES: usize = 1_024;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Point {
     pub time: Second,
-    /// The device or the stream.
+    /// The device, the group or the stream.
     pub name: Arc<str>,
+    pub direction: Option<Direction>,
     pub value: u64,
 }
 
@@ -26,6 +31,7 @@ pub(super) struct Layout {
     pub kind: Kind,
     time: usize,
     name: Option<usize>,
+    direction: Option<usize>,
     value: usize,
 }
 
@@ -33,17 +39,16 @@ impl Layout {
     pub fn of(header: &Header) -> Option<Self> {
         // The last two are what a backtest's own files call it.
         let time = header.find(&["time", "timestamp", "hour", "second"])?;
-        match (header.find(&["device"]), header.find(&["bytes"])) {
-            (name @ Some(_), Some(value)) => Some(Self { kind: Kind::Volumes, time, name, value }),
-            // Hourly rows with a column misnamed must not pass for a table of rates.
-            (None, None) => Some(Self {
-                kind: Kind::Rates,
-                time,
-                name: header.find(&["stream"]),
-                value: header.find(&["flows"])?,
-            }),
-            _ => None,
-        }
+        let (kind, name, value) =
+            match (header.find(&["device"]), header.find(&["group"]), header.find(&["bytes"])) {
+                (name @ Some(_), _, Some(value)) => (Kind::Volumes, name, value),
+                (None, name @ Some(_), Some(value)) => (Kind::Loads, name, value),
+                // Hourly rows with a column misnamed must not pass for a table of rates.
+                (None, _, None) => (Kind::Rates, header.find(&["stream"]), header.find(&["flows"])?),
+                _ => return None,
+            };
+        let direction = header.find(&["direction"]).filter(|_| kind == Kind::Loads);
+        Some(Self { kind, time, name, direction, value })
     }
 
     fn point(&self, row: &Row<'_>, calendar: Calendar) -> Result<Point, Unclear> {
@@ -54,23 +59,93 @@ impl Layout {
         if name.len() > MAX_NAME_BYTES {
             return Err(format!("its name is longer than {MAX_NAME_BYTES} bytes").into());
         }
-        Ok(Point { time, name: name.into(), value })
+        let direction = match self.direction.map_or(Ok(""), |column| row.text(column))? {
+            "" => None,
+            text => {
+                let known =
+                    Direction::BOTH.into_iter().find(|direction| text.eq_ignore_ascii_case(direction.name()));
+                Some(known.ok_or_else(|| format!("its direction is {text:?}, and not `in` or `out`"))?)
+            }
+        };
+        Ok(Point { time, name: name.into(), direction, value })
     }
 }
 
-/// How many points the tables of this kind have, and those in order of time, then name.
-pub fn read(
-    inputs: &Inputs,
-    kind: Kind,
-    calendar: Calendar,
-    reject: &mut Reject<'_>,
-) -> Result<(u64, Sorted<Point>)> {
+/// A table's points in order of time, then name.
+pub struct Series {
+    pub count: u64,
+    points: Sorted<Point>,
+}
+
+/// Each device with its bytes. A device may come more than once.
+pub type HourRows = Vec<(Arc<str>, u64)>;
+
+impl Series {
+    pub fn new(points: Sorter<Point>) -> Result<Self> {
+        Ok(Self { count: points.len, points: points.finish()? })
+    }
+
+    pub fn next_hour(&mut self) -> Result<Option<(Hour, HourRows)>> {
+        let Some(hour) = self.points.peek().map(|point| point.time.hour()) else { return Ok(None) };
+        let mut volumes = Vec::new();
+        while let Some(Point { name, value, .. }) = self.points.next_if(|point| point.time.hour() == hour)? {
+            volumes.push((name, value));
+        }
+        Ok(Some((hour, volumes)))
+    }
+
+    /// Rows of one group and direction in one window add up.
+    pub fn next_loads(&mut self) -> Result<Option<(FiveMinutes, Vec<PastLoad>)>> {
+        let Some(window) = self.points.peek().map(|point| point.time.five_minutes()) else { return Ok(None) };
+        let mut sums = BTreeMap::<_, u64>::new();
+        while let Some(point) = self.points.next_if(|point| point.time.five_minutes() == window)? {
+            let sum = sums.entry((point.name, point.direction)).or_default();
+            *sum = add(*sum, point.value);
+        }
+        let load = |((group, direction), bytes)| PastLoad {
+            window,
+            group,
+            direction,
+            value: Value { bytes, missing_seconds: 0 },
+        };
+        Ok(Some((window, sums.into_iter().map(load).collect())))
+    }
+
+    /// Rows of one stream in one second add up.
+    pub fn next_rate(&mut self) -> Result<Option<Rate>> {
+        let Some(Point { time, name, value: mut flows, .. }) = self.points.next_if(|_| true)? else {
+            return Ok(None);
+        };
+        while let Some(same) = self.points.next_if(|point| (point.time, &point.name) == (time, &name))? {
+            flows = add(flows, same.value);
+        }
+        Ok(Some(Rate { second: time, stream: name, flows }))
+    }
+}
+
+/// It stops at the largest count that a signed 64-bit column holds.
+fn add(one: u64, other: u64) -> u64 {
+    one.saturating_add(other).min(i64::MAX as u64)
+}
+
+/// The tables of one kind, together.
+pub fn read(inputs: &Inputs, kind: Kind, calendar: Calendar, reject: &mut Reject<'_>) -> Result<Series> {
     let mut points = Sorter::default();
     let progress = inputs.reading_bar(&[kind]);
     for (path, _) in inputs.files.iter().filter(|file| file.1 == kind) {
         let mut reading = Reading::new(path, calendar, &progress, reject);
-        reading.rows(Layout::of, Layout::point, |point| points.push(point))?;
+        let mut windows = BTreeSet::new();
+        reading.rows(Layout::of, Layout::point, |point| {
+            windows.extend((kind == Kind::Loads).then(|| point.time.five_minutes()));
+            points.push(point)
+        })?;
         ensure!(reading.read > 0, "{}: it has a header and no rows", cannot_read(path));
+        // An hour's bytes would be taken for those of its first five minutes.
+        ensure!(
+            windows.len() < 3 || windows.iter().any(|&window| windows.contains(&(window + 1))),
+            "{}: a table of loads needs a row for every five minutes, and its rows are further apart",
+            cannot_read(path)
+        );
     }
-    Ok((points.len, points.finish()?))
+    Series::new(points)
 }

@@ -2,4 +2,5 @@
 
 pub mod history;
 pub mod reader;
+pub mod source;
 pub mod writer;

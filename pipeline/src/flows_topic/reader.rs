@@ -1,7 +1,6 @@
 //! Reads the messages of a flows topic, in whichever format each is, and finds out what a topic holds.
 
 use std::collections::BTreeMap;
-use std::ffi::CStr;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -20,12 +19,11 @@ use flowseer_schemas::raw::{
 use flowseer_schemas::topics::Topic;
 use flowseer_schemas::{Hour, Millis};
 use rdkafka::Message as _;
-use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
 use rdkafka::message::BorrowedMessage;
 use tracing::info;
 
 use crate::clock::{self, Shutdown};
-use flowseer_kafka::Cluster;
+use flowseer_kafka::{Cluster, headers_of};
 
 const MAX_HEARTBEAT_BYTES: usize = 512;
 /// How many messages at the end of each partition tell what a topic holds.
@@ -43,28 +41,9 @@ struct Headers<'a> {
 }
 
 impl<'a> Headers<'a> {
-    /// The library's own accessors panic on any header whose name is not UTF-8.
     fn of(message: &'a BorrowedMessage<'_>) -> Self {
-        let mut headers = std::ptr::null_mut();
-        // SAFETY: the message is alive. It is asked once, since one without headers is parsed anew each time.
-        if unsafe { rd_kafka_message_headers(message.ptr(), &mut headers) } as i32 != 0 {
-            return Self::default();
-        }
         let mut found = Self::default();
-        for index in 0.. {
-            let mut name = std::ptr::null();
-            let mut value = std::ptr::null();
-            let mut length = 0;
-            // SAFETY: the headers, their names and their values belong to the message, and last as long as it does.
-            let (name, value) = unsafe {
-                if rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length) as i32 != 0 {
-                    break;
-                }
-                (
-                    CStr::from_ptr(name).to_bytes(),
-                    (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length)),
-                )
-            };
+        for (name, value) in headers_of(message) {
             let is = |wanted: &str| name == wanted.as_bytes();
             match value {
                 _ if is(RECEIVED_HEADER) => found.received = value,

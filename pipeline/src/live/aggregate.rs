@@ -1,4 +1,4 @@
-//! The `aggregate` role: from the flows topic to partial sums for the two stages, and to dead letters.
+//! The `aggregate` role: from the flows topic to partial sums for the three stages, and to dead letters.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -67,7 +67,7 @@ pub struct AggregateRole {
 
 impl AggregateRole {
     pub fn new(settings: &Settings, stamp: Stamp, idle_after: Duration) -> Result<Self> {
-        let aggregator = Aggregator::new(settings, Stages::BOTH)?;
+        let aggregator = Aggregator::new(settings, Stages::ALL)?;
         Ok(Self {
             settings: settings.clone(),
             stamp,

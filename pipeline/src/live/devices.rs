@@ -1,4 +1,4 @@
-//! The `devices` role: from partial sums to volumes, thresholds and device forecasts, for a worker's shards.
+//! The `devices` role: from partial sums to volumes, thresholds, device forecasts and overruns, for a worker's shards.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -187,10 +187,14 @@ impl Role<Observed> for DeviceRole {
         _: &mut Input<'_>,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        if !self.accept_models(message)?
-            && let Some(sums) = self.sums.read(message, outbox, |sums: &DeviceSums| &sums.updates)?
+        let shard = message.partition() as usize;
+        if self.accept_models(message)?
+            || self.sums.read_history(message, outbox, |piece| self.stage.backfill(shard, piece))?
         {
-            self.stage.accept(message.partition() as usize, sums);
+            return Ok(());
+        }
+        if let Some(sums) = self.sums.read(message, outbox, |sums: &DeviceSums| &sums.updates)? {
+            self.stage.accept(shard, sums);
         }
         Ok(())
     }
@@ -211,6 +215,9 @@ impl Role<Observed> for DeviceRole {
             Ok(if outbox.count() < MESSAGES_PER_TRANSACTION { HasRoom::Yes } else { HasRoom::No })
         });
         let is_done = is_done.map_err(|error| self.stage.models.blame(error))?;
+        let overruns = self.stage.take_overruns();
+        outbox.observed.tally.add(Counter::Overruns, overruns.len() as u64);
+        outbox.publish(Topic::Overruns, overruns, |overrun| Some(&overrun.device));
         if is_done && self.stage.is_caught_up() {
             self.stage.models.load_newest()?;
         }

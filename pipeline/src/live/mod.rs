@@ -9,8 +9,9 @@ mod device_models;
 mod devices;
 mod host;
 mod idle;
+mod loads;
+mod models_in_force;
 mod moves;
-mod rate_models;
 mod rates;
 mod relay;
 pub mod settings;
@@ -30,6 +31,7 @@ use tracing::warn;
 use self::aggregate::AggregateRole;
 use self::devices::DeviceRole;
 use self::host::Host;
+use self::loads::LoadRole;
 use self::rates::RateRole;
 use self::relay::RelayRole;
 use self::settings::StoredSettings;
@@ -47,6 +49,7 @@ pub enum RoleName {
     Aggregate,
     Devices,
     Rates,
+    Loads,
 }
 
 impl RoleName {
@@ -55,6 +58,7 @@ impl RoleName {
             Self::Aggregate => wiring::AGGREGATE,
             Self::Devices => wiring::DEVICES,
             Self::Rates => wiring::RATES,
+            Self::Loads => wiring::LOADS,
         }
     }
 }
@@ -62,7 +66,7 @@ impl RoleName {
 #[derive(clap::Args)]
 pub struct Args {
     /// The parts of the pipeline that this process plays
-    #[arg(long, value_delimiter = ',', default_value = "aggregate,devices,rates")]
+    #[arg(long, value_delimiter = ',', default_value = "aggregate,devices,rates,loads")]
     pub role: Vec<RoleName>,
 }
 
@@ -136,13 +140,16 @@ fn stages(args: &Args, config: &Config, stored: &StoredSettings) -> Result<Vec<B
     let settings = config.settings();
     let plays = |role| args.role.contains(&role);
     let mut roles: Vec<Box<dyn Role<Observed>>> = Vec::new();
-    if plays(RoleName::Devices) || plays(RoleName::Rates) {
+    if args.role.iter().any(|&role| role != RoleName::Aggregate) {
         let models = Arc::new(Models::open(&config.inference)?);
         if plays(RoleName::Devices) {
             roles.push(Box::new(DeviceRole::new(&settings, stored.clone(), models.clone())?));
         }
         if plays(RoleName::Rates) {
-            roles.push(Box::new(RateRole::new(&settings, stored.clone(), models)?));
+            roles.push(Box::new(RateRole::new(&settings, stored.clone(), models.clone())?));
+        }
+        if plays(RoleName::Loads) {
+            roles.push(Box::new(LoadRole::new(&settings, stored.clone(), models)?));
         }
     }
     Ok(roles)

@@ -10,13 +10,12 @@ use flowseer_operators::stage::{HasRoom, RateStage, Stage};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::topics::Topic;
-use flowseer_state::sums::RateCounts;
 use flowseer_state::{Changes, State};
 use rdkafka::message::BorrowedMessage;
 
 use super::deployment::Inbox;
 use super::host::Outbox;
-use super::rate_models::RateModelsInForce;
+use super::models_in_force::ModelsInForce;
 use super::settings::StoredSettings;
 use super::sums::{MESSAGES_PER_TRANSACTION, SumsReader};
 use super::wiring;
@@ -29,19 +28,19 @@ pub struct RateRole {
     sums: SumsReader,
     stage: RateStage,
     inbox: Inbox,
-    models: RateModelsInForce,
+    models: ModelsInForce,
     outcomes: RateOutcomes,
 }
 
 impl RateRole {
     pub fn new(settings: &Settings, stored: StoredSettings, models: Arc<Models>) -> Result<Self> {
-        let (models, configured) = RateModelsInForce::new(settings, models)?;
+        let configured = models.read(None, Task::Rates)?;
         Ok(Self {
             has_streams: !settings.rates.streams.is_empty(),
             sums: SumsReader::new(stored),
-            stage: RateStage::new(&settings.rates, configured),
+            stage: RateStage::new(&settings.rates, models.rates(&configured, settings)?),
             inbox: Inbox::restore(Task::Rates, &State::new())?,
-            models,
+            models: ModelsInForce::new(settings, models, configured),
             outcomes: RateOutcomes::default(),
         })
     }
@@ -81,10 +80,9 @@ impl Role<Observed> for RateRole {
         outbox: &mut Outbox,
     ) -> Result<()> {
         if !self.inbox.accept(message)
-            && let Some(counts) =
-                self.sums.read(message, outbox, |counts: &RateCounts| std::slice::from_ref(&counts.update))?
+            && let Some((counts, details)) = self.sums.read_counts(message, outbox)?
         {
-            self.stage.accept(counts);
+            self.stage.accept(counts, details);
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ pub const AGGREGATE: Wiring = Wiring {
     name: "aggregate",
     input: Topic::Flows,
     state: Topic::AggregateState,
-    outputs: &[Topic::DeviceSums, Topic::RateCounts, Topic::DeadLetters],
+    outputs: &[Topic::DeviceSums, Topic::RateCounts, Topic::LoadSums, Topic::DeadLetters],
     broadcast: None,
     lingers: true,
     shares_input: true,
@@ -29,7 +29,7 @@ pub const DEVICES: Wiring = Wiring {
     name: "devices",
     input: Topic::DeviceSums,
     state: Topic::DeviceState,
-    outputs: &[Topic::Volumes, Topic::Thresholds, Topic::DeviceForecasts, Topic::Gaps],
+    outputs: &[Topic::Volumes, Topic::Thresholds, Topic::DeviceForecasts, Topic::Overruns, Topic::Gaps],
     broadcast: Some(Topic::DeviceExchange),
     lingers: false,
     shares_input: true,
@@ -40,6 +40,16 @@ pub const RATES: Wiring = Wiring {
     input: Topic::RateCounts,
     state: Topic::RateState,
     outputs: &[Topic::Rates, Topic::RateForecasts, Topic::Anomalies, Topic::Gaps],
+    broadcast: None,
+    lingers: false,
+    shares_input: false,
+};
+
+pub const LOADS: Wiring = Wiring {
+    name: "loads",
+    input: Topic::LoadSums,
+    state: Topic::LoadState,
+    outputs: &[Topic::Loads, Topic::LoadForecasts, Topic::Anomalies, Topic::Gaps],
     broadcast: None,
     lingers: false,
     shares_input: false,
@@ -58,5 +68,6 @@ pub fn of_task(task: Task) -> Wiring {
     match task {
         Task::Devices => DEVICES,
         Task::Rates => RATES,
+        Task::Loads => LOADS,
     }
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use flowseer_client::Answer;
-use flowseer_schemas::messages::{Anomaly, DeviceForecast, Gap, RateForecast, Threshold};
-use flowseer_schemas::{Hour, Second};
+use flowseer_schemas::messages::{
+    Anomaly, DeviceForecast, Direction, Gap, LoadForecast, Overrun, RateForecast, Threshold,
+};
+use flowseer_schemas::{FiveMinutes, Hour, Second};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -51,7 +53,7 @@ pub struct Lane {
     /// Of its newest forecast.
     pub state: State,
     pub origin: Option<Second>,
-    /// The devices or streams that have a forecast.
+    /// The devices, streams or directions of groups that have a forecast.
     pub count: usize,
 }
 
@@ -63,6 +65,7 @@ pub struct Status {
     pub problem: Option<String>,
     pub devices: Lane,
     pub rates: Lane,
+    pub loads: Lane,
     pub threshold: Option<Threshold>,
     /// The newest first.
     pub gaps: Vec<Gap>,
@@ -141,6 +144,8 @@ pub struct Device {
     pub device: String,
     pub state: State,
     pub forecast: Option<Arc<DeviceForecast>>,
+    /// If the device has already moved far more in this hour than was forecast. It overrides the forecast.
+    pub overrun: Option<Arc<Overrun>>,
     /// The last 48 closed hours.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<Vec<PastHour>>,
@@ -153,4 +158,54 @@ pub struct Elephants {
     pub count: usize,
     /// The 20 of them that are expected to move the most.
     pub forecasts: Vec<Arc<DeviceForecast>>,
+}
+
+/// One direction of a group.
+#[derive(Serialize, JsonSchema)]
+pub struct GroupLoad {
+    pub state: State,
+    /// The first five minutes that are at least as likely as not to be above the capacity.
+    pub full_at: Option<FiveMinutes>,
+    pub forecast: Option<Arc<LoadForecast>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Group {
+    pub group: String,
+    #[serde(rename = "in")]
+    pub inward: GroupLoad,
+    #[serde(rename = "out")]
+    pub outward: GroupLoad,
+    /// The newest first.
+    pub anomalies: Vec<Anomaly>,
+}
+
+/// Amounts are bytes in five minutes.
+#[derive(Serialize, JsonSchema)]
+pub struct GroupSummary {
+    pub group: Arc<str>,
+    pub direction: Option<Direction>,
+    pub label: Option<Arc<str>>,
+    pub state: State,
+    pub capacity_bytes: Option<u64>,
+    pub latest_bytes: Option<u64>,
+    /// The highest 90% quantile of the steps that are still to come.
+    pub peak_bytes_p90: Option<u64>,
+    pub full_at: Option<FiveMinutes>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Groups {
+    /// Those with a capacity come first, the fullest of them at the top. The others follow by their load.
+    pub groups: Vec<GroupSummary>,
+    /// Whether there are further ones.
+    pub more: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Overruns {
+    /// Of the present hour.
+    pub count: usize,
+    /// The 20 largest.
+    pub overruns: Vec<Arc<Overrun>>,
 }

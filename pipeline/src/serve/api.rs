@@ -60,6 +60,9 @@ pub fn routes(board: Arc<Board>) -> Router {
         .route("/api/v1/devices", get(devices))
         .route("/api/v1/devices/{*device}", get(device))
         .route("/api/v1/elephants", get(elephants))
+        .route("/api/v1/overruns", get(overruns))
+        .route("/api/v1/groups", get(groups))
+        .route("/api/v1/groups/{*group}", get(group))
         .with_state(board)
 }
 
@@ -87,6 +90,7 @@ async fn status(extract::State(board): Shared) -> Json<Status> {
         problem: health.problem,
         devices: freshness(&board.client.devices),
         rates: freshness(&board.client.streams),
+        loads: freshness(&board.loads),
         threshold: board.thresholds.view().0.values().next_back().cloned(),
         gaps: board.gaps.view().0.iter().cloned().collect(),
         records: tally.get(Counter::Records),
@@ -135,7 +139,14 @@ fn stream_history(board: &Board, stream: &str) -> StreamHistory {
     let last = seconds.keys().next_back().copied().unwrap_or_default();
     StreamHistory {
         seconds: seconds.split_off(&(last + 1 - SECONDS)).into_values().collect(),
-        anomalies: board.anomalies.view().of(stream).rev().map(|(_, event)| event.clone()).collect(),
+        anomalies: board
+            .anomalies
+            .view()
+            .of_streams
+            .of(stream)
+            .rev()
+            .map(|(_, event)| event.clone())
+            .collect(),
     }
 }
 
@@ -159,7 +170,7 @@ async fn device(extract::State(board): Shared, name: Name, asked: Asked) -> Resu
     let device = name.parse().map_or(name, |address: IpAddr| address.to_canonical().to_string());
     let (state, forecast) = split(board.client.device(&device, now()));
     let history = asked?.history.then(|| device_history(&board, &device, forecast.is_some()));
-    Ok(Json(Device { device, state, forecast, history }))
+    Ok(Json(Device { overrun: board.client.overrun(&device, now()), device, state, forecast, history }))
 }
 
 fn device_history(board: &Board, device: &str, is_tracked: bool) -> Vec<PastHour> {
@@ -203,4 +214,18 @@ async fn elephants(extract::State(board): Shared) -> Result<Json<Elephants>, Bad
         }
     };
     Ok(Json(tokio::task::spawn_blocking(find).await?))
+}
+
+async fn overruns(extract::State(board): Shared) -> Json<Overruns> {
+    let mut overruns = Vec::from_iter(board.client.overruns.view().in_hour(now().hour()).cloned());
+    overruns.sort_by(|a, b| (b.bytes, &a.device).cmp(&(a.bytes, &b.device)));
+    Json(Overruns { count: overruns.len(), overruns: overruns.into_iter().take(LISTED).collect() })
+}
+
+async fn groups(extract::State(board): Shared, asked: Asked) -> Result<Json<Groups>, BadRequest> {
+    Ok(Json(super::groups::groups(&board, asked?.prefix.trim(), now())))
+}
+
+async fn group(extract::State(board): Shared, name: Name) -> Result<Json<Group>, BadRequest> {
+    Ok(Json(super::groups::group(&board, name?.0, now())))
 }

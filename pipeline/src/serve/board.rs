@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use flowseer_client::{Client, Follower, Start, Status, View};
-use flowseer_schemas::messages::{Anomaly, RateStep};
+use flowseer_client::{Client, Follower, Latest, LoadForecast, Start, Status, View, follow_loads};
+use flowseer_schemas::messages::RateStep;
 use flowseer_schemas::topics::Topic;
 
-use super::views::{ByStream, Gaps, HOURS, Thresholds, Totals, Volumes};
+use super::views::{Anomalies, ByStream, Gaps, HOURS, Thresholds, Totals, Volumes};
 use flowseer_kafka::Cluster;
 
 /// A quarter of an hour of 20 streams. With more, their history starts shorter.
@@ -21,7 +21,8 @@ pub struct Board {
     pub thresholds: Follower<Thresholds>,
     pub rates: Follower<ByStream<u64>>,
     pub expected_rates: Follower<ByStream<RateStep>>,
-    pub anomalies: Follower<ByStream<Anomaly>>,
+    pub loads: Follower<Latest<LoadForecast>>,
+    pub anomalies: Follower<Anomalies>,
     pub gaps: Follower<Gaps>,
     pub totals: Follower<Totals>,
 }
@@ -46,6 +47,7 @@ impl Board {
             thresholds: follow(cluster, Topic::Thresholds, LAST_DAYS)?,
             rates: follow(cluster, Topic::Rates, TAIL)?,
             expected_rates: follow(cluster, Topic::RateForecasts, TAIL)?,
+            loads: follow_loads(&cluster.consumer("serve", &[]), &cluster.config.prefix)?,
             anomalies: follow(cluster, Topic::Anomalies, TAIL)?,
             gaps: follow(cluster, Topic::Gaps, TAIL)?,
             totals: follow(cluster, Topic::Counters, Start::Beginning)?,
@@ -59,6 +61,8 @@ impl Board {
         let all = [
             of(&self.client.devices),
             of(&self.client.streams),
+            of(&self.client.overruns),
+            of(&self.loads),
             of(&self.volumes),
             of(&self.thresholds),
             of(&self.rates),

@@ -5,6 +5,8 @@ mod answers;
 mod api;
 mod assets;
 mod board;
+mod gauges;
+mod groups;
 mod openapi;
 mod views;
 
@@ -33,6 +35,8 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     let access = Access::new(&config.serve, address)?;
     let service = Service::start(&config.metrics)?;
     let board = Arc::new(Board::follow(&Cluster::connect(&config.kafka)?)?);
+    let followed = board.clone();
+    service.add_gauges(move |family| gauges::add(&followed, family, flowseer_client::now()));
     let open = assets::routes().merge(service.probes()).merge(openapi::routes());
     let address = http::listen("serve.listen", address, access.guard(open, api::routes(board.clone())))?;
     info!("the dashboard is at http://{address}/");

@@ -6,7 +6,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use super::access::Terms;
-use super::answers::{Device, Devices, Elephants, Refusal, Status, Stream, Streams};
+use super::answers::{Device, Devices, Elephants, Group, Groups, Overruns, Refusal, Status, Stream, Streams};
 
 pub fn routes() -> Router {
     let description = Json(description());
@@ -42,6 +42,24 @@ fn description() -> Value {
         ),
         ("streams", "All streams", vec![], types.subschema_for::<Streams>()),
         ("elephants", "The coming elephants", vec![], types.subschema_for::<Elephants>()),
+        (
+            "overruns",
+            "The devices that have moved far more in this hour than was forecast",
+            vec![],
+            types.subschema_for::<Overruns>(),
+        ),
+        (
+            "groups/{group}",
+            "A group's load forecasts and anomalies",
+            vec![name("group")],
+            types.subschema_for::<Group>(),
+        ),
+        (
+            "groups",
+            "The first 1,000 directions of the groups whose names start so",
+            vec![query("prefix", "string")],
+            types.subschema_for::<Groups>(),
+        ),
         ("status", "The health of the data", vec![], types.subschema_for::<Status>()),
         ("access", "Whether a token is needed; this needs none", vec![], types.subschema_for::<Terms>()),
     ];

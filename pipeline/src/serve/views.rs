@@ -14,6 +14,7 @@ pub const HOURS: usize = 48;
 pub const SECONDS: i64 = 900;
 /// Of gaps, and of each stream's anomalies.
 const EVENTS: usize = 100;
+const LOAD_EVENTS: usize = 10_000;
 /// One for each role and input partition.
 const MAX_SLOTS: usize = 16_384;
 
@@ -35,6 +36,10 @@ impl<T> ByStream<T> {
             .iter()
             .filter(move |(_, values)| newest - last(values) < REMOVED_STREAM_SECONDS)
             .map(|(name, _)| name)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values().flat_map(BTreeMap::values)
     }
 
     pub fn of(&self, stream: &str) -> impl DoubleEndedIterator<Item = (&Second, &T)> {
@@ -79,11 +84,25 @@ impl View for ByStream<RateStep> {
 }
 
 /// The message that ends an event replaces the one that began it.
-impl View for ByStream<Anomaly> {
+#[derive(Default)]
+pub struct Anomalies {
+    pub of_streams: ByStream<Anomaly>,
+    /// The newest of all groups, by their start and their series.
+    pub of_loads: BTreeMap<(Second, Arc<str>), Anomaly>,
+}
+
+impl View for Anomalies {
     type Message = Anomaly;
 
     fn apply(&mut self, event: Anomaly) -> Result<(), String> {
-        self.keep(event.stream.clone(), event.start, event, EVENTS)
+        if event.group.is_none() {
+            return self.of_streams.keep(event.stream.clone(), event.start, event, EVENTS);
+        }
+        self.of_loads.insert((event.start, event.stream.clone()), event);
+        if self.of_loads.len() > LOAD_EVENTS {
+            self.of_loads.pop_first();
+        }
+        Ok(())
     }
 }
 
@@ -209,6 +228,7 @@ mod tests {
                 bytes_at_close: 0,
                 elephant: false,
                 partial: false,
+                only_probes: false,
                 as_of: hour,
             };
             volumes.apply(volume).unwrap();

@@ -41,7 +41,7 @@ pub struct Metrics {
 }
 
 /// A registry that hands back what it is given.
-struct Family(Registry);
+pub struct Family(Registry);
 
 impl Family {
     fn new() -> Result<Self> {
@@ -52,7 +52,7 @@ impl Family {
         self.0.register(Box::new(metric.clone())).map(|()| metric)
     }
 
-    fn gauge(&self, name: &str, labels: &[&str], help: &str) -> Result<GaugeVec> {
+    pub fn gauge(&self, name: &str, labels: &[&str], help: &str) -> Result<GaugeVec> {
         self.add(GaugeVec::new(Opts::new(name, help), labels)?)
     }
 
@@ -191,8 +191,12 @@ const EXPORTER_METRICS: [(&str, &str, ExporterValue); 8] = [
     }),
 ];
 
-pub fn render(observed: &Observed) -> Result<String> {
+/// Adds a command's own gauges, at each scrape.
+pub type Gauges = Box<dyn Fn(&Family) -> Result<()> + Send + Sync>;
+
+pub fn render(observed: &Observed, gauges: Option<&Gauges>) -> Result<String> {
     let now = Family::new()?;
+    gauges.map_or(Ok(()), |add| add(&now))?;
     for &counter in Counter::ALL {
         let metric = now.counter(&format!("{}_total", counter.name()), &[], counter.meaning())?;
         metric.with_label_values::<&str>(&[]).inc_by(observed.tally.get(counter) as f64);

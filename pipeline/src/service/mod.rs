@@ -5,13 +5,14 @@ pub mod http;
 pub mod metrics;
 mod probes;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tracing::info;
 
 use self::health::Health;
+use self::metrics::{Family, Gauges};
 use crate::clock::Shutdown;
 use crate::config::MetricsConfig;
 use crate::observed::Observed;
@@ -25,6 +26,7 @@ pub struct Service {
     pub shutdown: Shutdown,
     pub health: Health,
     observed: Mutex<Observed>,
+    gauges: OnceLock<Gauges>,
 }
 
 impl Service {
@@ -33,6 +35,7 @@ impl Service {
             shutdown: Shutdown::on_signals()?,
             health: Health::default(),
             observed: Mutex::default(),
+            gauges: OnceLock::new(),
         });
         if let Some(address) = config.listen {
             let address = http::listen("metrics.listen", address, service.probes().merge(service.metrics()))?;
@@ -43,6 +46,11 @@ impl Service {
 
     fn observed(&self) -> MutexGuard<'_, Observed> {
         self.observed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A command does this once at most.
+    pub fn add_gauges(&self, add: impl Fn(&Family) -> prometheus::Result<()> + Send + Sync + 'static) {
+        self.gauges.get_or_init(|| Box::new(add));
     }
 
     pub fn record(&self, observed: &Observed) {

@@ -29,7 +29,7 @@ impl Service {
     pub(super) fn metrics(self: &Arc<Self>) -> Router {
         let page = async |State(service): Shared| {
             let observed = service.observed().clone();
-            let page = metrics::render(&observed)
+            let page = metrics::render(&observed, service.gauges.get())
                 .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
             ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page)
         };

@@ -12,6 +12,7 @@ mod times;
 pub(super) mod v5;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use flowseer_schemas::Millis;
 use flowseer_state::decoder::{HeldSet, Scope};
@@ -32,7 +33,16 @@ use crate::{Address, Fault, FlowColumns, Sampling};
 const MEMORY: Quota =
     Quota::new(4 << 20, "bytes of an exporter's templates", 256 << 20, "bytes of all exporters' templates");
 const MAX_MISSING_SHOWN: usize = 16;
+const MAX_NAME_LETTERS: usize = 64;
 static NO_RATES: BTreeMap<Scope, u32> = BTreeMap::new();
+
+/// Exporters pad a name with zeros or spaces to the length of its field.
+fn interface_name(field: &[u8]) -> Option<Arc<str>> {
+    let text = String::from_utf8_lossy(field.split(|&byte| byte == 0).next()?);
+    let name: String =
+        text.trim().chars().filter(|letter| !letter.is_control()).take(MAX_NAME_LETTERS).collect();
+    (!name.is_empty()).then(|| name.into())
+}
 
 pub struct Templates {
     domains: Journal<DomainId, Domain>,
@@ -81,6 +91,16 @@ impl Templates {
                     Some(count) => records += count,
                     None => unknown.push((id, set)),
                 },
+            }
+            if out.flows.len() == first
+                && let Some(template) = self.template(domain, id)
+            {
+                let names = template.interface_names(set)?.into_iter();
+                out.interface_names.extend(
+                    names.filter_map(|(number, name)| {
+                        Some(((domain.exporter, number), interface_name(name)?))
+                    }),
+                );
             }
             let rows = self.rows_without_their_rate(domain, &out.flows, first);
             unscaled.extend((!rows.is_empty()).then_some((id, set, rows)));

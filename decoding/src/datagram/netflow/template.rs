@@ -13,6 +13,8 @@ const VARIABLE_LENGTH: u16 = 0xffff;
 const ENTERPRISE_BIT: u16 = 0x8000;
 const REVERSE_ENTERPRISE: u32 = 29_305;
 const CISCO_ENTERPRISE: u32 = 9;
+const INTERFACE_NAME: u16 = 82;
+const INTERFACE_DESCRIPTION: u16 = 83;
 const IP_SECTION: u16 = 313;
 const FRAME_SECTION: u16 = 315;
 const ADDRESSES: u64 = set_of(&[Element::SrcV4, Element::DstV4, Element::SrcV6, Element::DstV6]);
@@ -189,8 +191,42 @@ impl Template {
     /// The section of each of the set's `count` records. Empty if the template has none.
     pub fn sections<'a>(&self, set: &'a [u8], count: usize) -> Result<Vec<Section<'a>>, Fault> {
         let Some(wanted) = self.section else { return Ok(Vec::new()) };
+        let is_frame = self.definition.fields[wanted].number == FRAME_SECTION;
+        Ok(self
+            .values(wanted, set, count)?
+            .into_iter()
+            .map(if is_frame { Section::Frame } else { Section::Ip })
+            .collect())
+    }
+
+    /// For options that name interfaces: each record's interface, and its name or else its description.
+    pub fn interface_names<'a>(&self, set: &'a [u8]) -> Result<Vec<(u32, &'a [u8])>, Fault> {
+        let place = |number| {
+            self.definition
+                .fields
+                .iter()
+                .position(|field| (field.registry, field.number) == (Registry::Iana, number))
+        };
+        let Some(wanted) =
+            place(INTERFACE_NAME).or(place(INTERFACE_DESCRIPTION)).filter(|_| self.definition.options)
+        else {
+            return Ok(Vec::new());
+        };
+        let mut packed = Vec::new();
+        let records = self.records(set, &mut packed)?;
+        let numbers = records.numbers(Element::InInterface).or(records.numbers(Element::OutInterface));
+        Ok(numbers
+            .into_iter()
+            .flatten()
+            .map(|number| number as u32)
+            .zip(self.values(wanted, set, records.count)?)
+            .collect())
+    }
+
+    /// One field of each of the set's `count` records, whatever its length.
+    fn values<'a>(&self, wanted: usize, set: &'a [u8], count: usize) -> Result<Vec<&'a [u8]>, Fault> {
         let mut cursor = Cursor::new(set, "a record");
-        let mut sections = Vec::with_capacity(count);
+        let mut values = Vec::with_capacity(count);
         for _ in 0..count {
             for (place, field) in self.definition.fields.iter().enumerate() {
                 let value = if field.length == VARIABLE_LENGTH {
@@ -198,16 +234,10 @@ impl Template {
                 } else {
                     cursor.take(field.length.into())?
                 };
-                if place == wanted {
-                    sections.push(if field.number == FRAME_SECTION {
-                        Section::Frame(value)
-                    } else {
-                        Section::Ip(value)
-                    });
-                }
+                values.extend((place == wanted).then_some(value));
             }
         }
-        Ok(sections)
+        Ok(values)
     }
 
     /// Leaves out the variable-length fields, and returns the number of records.

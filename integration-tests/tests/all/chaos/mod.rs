@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use flowseer_schemas::topics::Topic;
-use flowseer_schemas::{Hour, Second};
+use flowseer_schemas::{FiveMinutes, Hour, Second};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
@@ -20,6 +20,7 @@ use rdkafka::{Message, Offset};
 
 use self::faults::{Fault, Stage};
 use crate::harness::kafka::Kafka;
+use crate::harness::loads::LoadOutputs;
 use crate::harness::outputs::Outputs;
 use crate::harness::{Sandbox, wait_until};
 
@@ -64,6 +65,11 @@ fn progress(seen: &Mutex<Outputs>) -> (Option<Second>, Option<Hour>) {
     (seen.rates.last().map(|rate| rate.second), seen.thresholds.last().map(|threshold| threshold.hour))
 }
 
+/// The origin of the last loads. Only an hour's first five minutes are listened to, and have any.
+fn last_loads(last: Second) -> FiveMinutes {
+    (last.hour() - 1).first_five_minutes() + 1
+}
+
 fn survive(faults: &[Fault], seed: u64, binary: &str) {
     let Some(mut stage) = Stage::new(binary) else { return };
     let kafka = &Kafka::at(&stage.brokers(), &mut stage.sandbox);
@@ -98,6 +104,7 @@ fn survive(faults: &[Fault], seed: u64, binary: &str) {
         wait_until("all is published", || {
             stage.assert_workers_run();
             progress(seen) == (Some(last - 1), Some(last.hour() - 1))
+                && kafka.last_load_origin() >= Some(last_loads(last))
         });
         std::thread::sleep(Duration::from_secs(2));
         (last, bytes_in)
@@ -108,8 +115,8 @@ fn survive(faults: &[Fault], seed: u64, binary: &str) {
     let reference = Kafka::at(&kafka.brokers, &mut calm);
     let mut run = crate::live::start_run(calm.set("kafka.flows_topic", &kafka.input));
     reference.wait_for(&mut run, last);
+    wait_until("the loads are closed", || reference.last_load_origin() >= Some(last_loads(last)));
     run.stop();
-
     let undisturbed = reference.outputs();
     undisturbed.assert_all_kinds_present();
     println!(
@@ -120,6 +127,12 @@ fn survive(faults: &[Fault], seed: u64, binary: &str) {
     );
     std::mem::take(&mut *seen.lock().unwrap()).assert_equals(undisturbed.clone());
     kafka.outputs().assert_equals(undisturbed.clone());
+    let loads = LoadOutputs::of_topics(&reference);
+    let causes = loads.anomalies.iter().map(|event| event.causes.len()).sum::<usize>();
+    let counts = [loads.loads.len(), loads.forecasts.len(), loads.overruns.len(), causes];
+    println!("loads, load forecasts, overruns and causes to compare: {counts:?}");
+    assert!(!counts.contains(&0));
+    LoadOutputs::of_topics(kafka).assert_identical(loads);
     let letters = |kafka: &Kafka| {
         let mut letters: Vec<_> = kafka
             .messages(Topic::DeadLetters)

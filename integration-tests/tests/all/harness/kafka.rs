@@ -3,10 +3,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use flowseer_evaluation::synthetic::Export;
-use flowseer_schemas::messages::{Counters, DeviceForecast, Rate, Threshold};
+use flowseer_schemas::messages::{Counters, DeviceForecast, Load, Rate, Threshold};
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::topics::Topic;
-use flowseer_schemas::{Hour, SHARDS, Second};
+use flowseer_schemas::{FiveMinutes, Hour, SHARDS, Second};
 use flowseer_state::devices::HistoryPosition;
 use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -262,10 +262,15 @@ impl Kafka {
             anomalies: self.values(Topic::Anomalies),
             gaps: self.values(Topic::Gaps),
         }
+        .without_loads()
     }
 
     pub fn last_second(&self) -> Option<Second> {
         self.values_from::<Rate>(Topic::Rates, Offset::OffsetTail(50)).pop().map(|rate| rate.second)
+    }
+
+    pub fn last_load_origin(&self) -> Option<FiveMinutes> {
+        self.values_from::<Load>(Topic::Loads, Offset::OffsetTail(50)).pop().map(|load| load.as_of)
     }
 
     pub fn last_hour(&self) -> Option<Hour> {

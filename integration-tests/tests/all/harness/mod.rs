@@ -1,5 +1,7 @@
 pub mod brokers;
+pub mod flows;
 pub mod kafka;
+pub mod loads;
 pub mod operators;
 pub mod outputs;
 pub mod proxy;
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use self::loads::LoadOutputs;
 use self::outputs::Outputs;
 
 pub fn cache() -> PathBuf {
@@ -166,6 +169,11 @@ impl Sandbox {
     pub fn backtest(&self, files: &str) -> Outputs {
         self.run(&format!("backtest {files} --out backtest"));
         Outputs::of_backtest(&self.path("backtest"))
+    }
+
+    /// Of the last [`Self::backtest`].
+    pub fn loads(&self) -> LoadOutputs {
+        LoadOutputs::of_backtest(&self.path("backtest"))
     }
 
     pub fn scores(&self, folder: &str) -> serde_json::Value {

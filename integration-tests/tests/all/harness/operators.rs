@@ -12,13 +12,14 @@ use flowseer_operators::exporters::Sightings;
 use flowseer_operators::forecast::{RateForecaster, RateModels};
 use flowseer_operators::inference::{Model, Processor, Runtime};
 use flowseer_operators::settings::Settings;
-use flowseer_operators::stage::{DeviceStage, HasRoom, RateStage, Stage};
+use flowseer_operators::stage::{DeviceStage, HasRoom, LoadStage, RateStage, Stage};
 use flowseer_operators::tally::Tally;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Hour, SHARDS};
 use flowseer_state::{Changes, State};
 
+use super::loads::LoadOutputs;
 use super::outputs::Outputs;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -62,12 +63,14 @@ pub struct Pipeline {
     /// The device workers. Shard `s` is with worker `s` modulo their number.
     devices: Vec<DeviceStage<Model>>,
     rates: RateStage,
-    states: [State; 3],
+    loads: LoadStage,
+    states: [State; 4],
     /// What the device workers have broadcast, as compaction leaves it.
     exchange: State,
     /// Of all saves of the device workers.
     pub device_state_written: usize,
     pub outputs: Outputs,
+    pub load_outputs: LoadOutputs,
     pub dropped: Vec<(Hour, Arc<str>)>,
     pub tally: Tally,
     pub exporters: Sightings,
@@ -91,9 +94,11 @@ impl Pipeline {
         Self {
             settings: settings.clone(),
             partitions,
-            aggregator: Aggregator::new(settings, Stages::BOTH).unwrap(),
+            aggregator: Aggregator::new(settings, Stages::ALL).unwrap(),
             devices: vec![DeviceStage::new(settings, model(Task::Devices)).unwrap()],
             rates: RateStage::new(&settings.rates, RateModels::new(vec![model(Task::Rates)]).unwrap()),
+            loads: LoadStage::new(settings, model(Task::Loads)).unwrap(),
+            load_outputs: LoadOutputs::default(),
             states: Default::default(),
             exchange: State::new(),
             device_state_written: 0,
@@ -133,7 +138,8 @@ impl Pipeline {
         for (shard, sums) in aggregated.device_sums().into_iter().enumerate() {
             self.devices[shard % workers].accept(shard, sums);
         }
-        aggregated.rate_counts().into_iter().for_each(|counts| self.rates.accept(counts));
+        aggregated.rate_counts().into_iter().for_each(|(counts, details)| self.rates.accept(counts, details));
+        self.loads.accept(aggregated.load_sums());
         let mut changes = Changes::default();
         self.aggregator.save(&mut changes).unwrap();
         changes.apply_to(&mut self.states[0]);
@@ -155,6 +161,7 @@ impl Pipeline {
                 Ok::<_, flowseer_operators::Error>(HasRoom::Yes)
             });
             assert!(closed.unwrap());
+            self.load_outputs.overruns.extend(self.devices[worker].take_overruns());
             let mut changes = Changes::default();
             self.devices[worker].save(&mut changes).unwrap();
             self.device_state_written +=
@@ -173,6 +180,7 @@ impl Pipeline {
             self.outputs.rates.extend(output.rates);
             self.outputs.rate_forecasts.extend(output.forecasts);
             self.outputs.gaps.extend(output.gaps);
+            self.load_outputs.anomalies.extend(output.anomalies.clone());
             self.outputs.anomalies.extend(output.anomalies);
             self.tally.merge(&output.tally);
             Ok::<_, flowseer_operators::Error>(HasRoom::Yes)
@@ -181,7 +189,29 @@ impl Pipeline {
         let mut changes = Changes::default();
         self.rates.save(&mut changes).unwrap();
         changes.apply_to(&mut self.states[2]);
+        self.step_loads();
         has_told
+    }
+
+    fn step_loads(&mut self) {
+        let closed = self.loads.run(|output| {
+            self.load_outputs.loads.extend(output.loads);
+            self.load_outputs.forecasts.extend(output.forecasts);
+            self.load_outputs.gaps.extend(output.gaps);
+            self.load_outputs.anomalies.extend(output.anomalies);
+            self.tally.merge(&output.tally);
+            Ok::<_, flowseer_operators::Error>(HasRoom::Yes)
+        });
+        assert!(closed.unwrap());
+        let mut changes = Changes::default();
+        self.loads.save(&mut changes).unwrap();
+        changes.apply_to(&mut self.states[3]);
+    }
+
+    /// As [`Self::restart`], under other settings.
+    pub fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.settings);
+        self.restart();
     }
 
     /// Carries on from the saved state alone, with new operators.
@@ -193,6 +223,8 @@ impl Pipeline {
             .for_each(|partition| self.aggregator.restore(&self.states[0], partition).unwrap());
         self.rates = new.rates;
         self.rates.restore(&self.states[2]).unwrap();
+        self.loads = new.loads;
+        self.loads.restore(&mut self.states[3].clone()).unwrap();
         self.rebalance(self.devices.len());
     }
 
@@ -216,6 +248,7 @@ impl Pipeline {
         self.commit_all();
         self.devices.iter_mut().for_each(Stage::end_input);
         self.rates.end_input();
+        self.loads.end_input();
         while self.step() {}
         self
     }

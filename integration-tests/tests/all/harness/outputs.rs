@@ -14,7 +14,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 const TOLERANCE: f64 = 1e-5;
 
-/// Everything published, whether it was read from topics, from a folder or from the operators.
+/// Everything published but [loads](super::loads), whether it was read from topics, from a folder or from the operators.
 #[derive(Clone, Debug, Default)]
 pub struct Outputs {
     pub volumes: Vec<Volume>,
@@ -26,36 +26,54 @@ pub struct Outputs {
     pub gaps: Vec<Gap>,
 }
 
-struct Row<'a>(&'a RecordBatch, usize);
+pub(super) struct Row<'a>(&'a RecordBatch, usize);
 
 impl Row<'_> {
-    fn time(&self, name: &str) -> Millis {
+    pub fn time(&self, name: &str) -> Millis {
         Millis(self.0[name].as_primitive::<TimestampMillisecondType>().value(self.1))
     }
-    fn text(&self, name: &str) -> Arc<str> {
+    pub fn text(&self, name: &str) -> Arc<str> {
         self.0[name].as_string::<i32>().value(self.1).into()
     }
-    fn count(&self, name: &str) -> u64 {
+    pub fn direction(&self) -> Option<Direction> {
+        let is_known = self.0.column_by_name("direction")?.is_valid(self.1);
+        is_known.then(|| serde_json::from_value((*self.text("direction")).into()).unwrap())
+    }
+    pub fn share_if_any(&self, name: &str) -> Option<f32> {
+        self.0[name].is_valid(self.1).then(|| self.share(name))
+    }
+    fn causes(&self) -> Vec<Cause> {
+        let Some(lists) = self.0.column_by_name("causes") else { return Vec::new() };
+        let list = RecordBatch::from(lists.as_list::<i32>().value(self.1).as_struct());
+        let cause = |row: Row<'_>| Cause {
+            field: serde_json::from_value((*row.text("field")).into()).unwrap(),
+            value: row.text("value").to_string(),
+            share_before: row.share("share_before"),
+            share: row.share("share"),
+        };
+        (0..list.num_rows()).map(|row| cause(Row(&list, row))).collect()
+    }
+    pub fn count(&self, name: &str) -> u64 {
         self.0[name].as_primitive::<Int64Type>().value(self.1) as u64
     }
-    fn count_if_any(&self, name: &str) -> Option<u64> {
+    pub fn count_if_any(&self, name: &str) -> Option<u64> {
         self.0.column_by_name(name).filter(|column| column.is_valid(self.1)).map(|_| self.count(name))
     }
-    fn step(&self) -> u16 {
+    pub fn step(&self) -> u16 {
         self.0["step"].as_primitive::<Int32Type>().value(self.1) as u16
     }
-    fn share(&self, name: &str) -> f32 {
+    pub fn share(&self, name: &str) -> f32 {
         self.0[name].as_primitive::<Float32Type>().value(self.1)
     }
-    fn real(&self, name: &str) -> f64 {
+    pub fn real(&self, name: &str) -> f64 {
         self.0[name].as_primitive::<Float64Type>().value(self.1)
     }
-    fn flag(&self, name: &str) -> bool {
+    pub fn flag(&self, name: &str) -> bool {
         self.0[name].as_boolean().value(self.1)
     }
 }
 
-fn each_row(folder: &Path, table: Table, mut visit: impl FnMut(Row<'_>)) {
+pub(super) fn each_row(folder: &Path, table: Table, mut visit: impl FnMut(Row<'_>)) {
     let Ok(file) = File::open(folder.join(table.file_name())) else { return };
     for batch in ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap().map(Result::unwrap)
     {
@@ -77,24 +95,27 @@ pub fn anomalies(folder: &Path) -> Vec<Anomaly> {
             kind,
             expected: row.real("expected"),
             seen: row.real("seen"),
+            group: row.0.column_by_name("group").map(|_| row.text("group")).filter(|group| !group.is_empty()),
+            direction: row.direction(),
+            causes: row.causes(),
         });
     });
     events
 }
 
 #[track_caller]
-fn assert_same<T: Debug>(what: &str, left: &[T], right: &[T], same: impl Fn(&T, &T) -> bool) {
+pub(super) fn assert_same<T: Debug>(what: &str, left: &[T], right: &[T], same: impl Fn(&T, &T) -> bool) {
     if let Some((left, right)) = left.iter().zip(right).find(|(left, right)| !same(left, right)) {
         panic!("{what} differ:\n{left:?}\n{right:?}");
     }
     assert_eq!(left.len(), right.len(), "the numbers of {what} differ");
 }
 
-/// A folder has the directions only of a volume's last revision, and format version 1 has none.
+/// A folder has the directions only of a volume's last revision, and marks no probes. Format version 1 has neither.
 fn directed_if(is_known: bool, volume: &Volume) -> Volume {
     let [bytes_sent, bytes_received] =
         [volume.bytes_sent, volume.bytes_received].map(|bytes| bytes.filter(|_| is_known));
-    Volume { bytes_sent, bytes_received, ..volume.clone() }
+    Volume { bytes_sent, bytes_received, only_probes: false, ..volume.clone() }
 }
 
 fn close(left: impl Into<f64>, right: impl Into<f64>) -> bool {
@@ -132,6 +153,7 @@ impl Outputs {
                 bytes_at_close,
                 elephant,
                 partial,
+                only_probes: false,
                 as_of: hour + 1,
             };
             if bytes_at_close > 0 {
@@ -227,7 +249,14 @@ impl Outputs {
                 exporters,
             });
         });
-        all
+        all.without_loads()
+    }
+
+    /// The load role writes to two of the same topics.
+    pub fn without_loads(mut self) -> Self {
+        self.anomalies.retain(|event| event.group.is_none());
+        self.gaps.retain(|gap| gap.stream.as_deref() != Some(LOADS_STREAM));
+        self
     }
 
     /// What can be closed once every partition has reached `received`, with the default graces.
@@ -302,6 +331,7 @@ impl Outputs {
     }
 
     fn sorted(mut self) -> Self {
+        self = self.without_loads();
         self.volumes.sort_by(|a, b| (a.as_of, a.hour, &a.device).cmp(&(b.as_of, b.hour, &b.device)));
         self.thresholds.sort_by_key(|threshold| threshold.hour);
         self.device_forecasts.sort_by(|a, b| (a.origin, &a.device).cmp(&(b.origin, &b.device)));
@@ -333,6 +363,8 @@ impl Outputs {
             (a.start, a.end, &a.stream, a.kind) == (b.start, b.end, &b.stream, b.kind)
                 && close(a.expected, b.expected)
                 && close(a.seen, b.seen)
+ // Tables, and format version 1, have no causes.
+ && (a.causes == b.causes || a.causes.is_empty() || b.causes.is_empty())
         });
         assert_same("gaps", &left.gaps, &right.gaps, PartialEq::eq);
         assert_same("device forecasts", &left.device_forecasts, &right.device_forecasts, |a, b| {

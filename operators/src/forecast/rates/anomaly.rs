@@ -36,7 +36,9 @@ const REBOUND_SECONDS: i64 = 150;
 const FLUSH_LIKENESS: f64 = 0.6;
 /// What a replay needs around an event: the usual error, two events before it with their rebounds, and its end.
 pub const LOOK_BACK_SECONDS: i64 = MEMORY_SECONDS as i64 + 2 * (MAX_EVENT_SECONDS + REBOUND_SECONDS);
-pub const LOOK_AHEAD_SECONDS: i64 = MAX_EVENT_SECONDS + CALM_SECONDS;
+/// From an event's start until its end is known.
+pub const LONGEST_EVENT_SECONDS: i64 = MAX_EVENT_SECONDS + CALM_SECONDS;
+pub const SUSTAINED_SECONDS: i64 = SUSTAINED as i64;
 
 #[derive(Clone, Copy)]
 struct Event {
@@ -87,6 +89,9 @@ impl Event {
             kind: if self.sign > 0.0 { AnomalyKind::Surge } else { AnomalyKind::Drop },
             expected: self.expected,
             seen: self.seen,
+            group: None,
+            direction: None,
+            causes: Vec::new(),
         }
     }
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use flowseer_schemas::Second;
 use flowseer_schemas::messages::{Anomaly, Gap, Rate};
 
+pub(crate) use self::anomaly::{LONGEST_EVENT_SECONDS, SUSTAINED_SECONDS};
 use self::interval::Calibration;
 pub use self::models::RateModels;
 pub use self::series::RateOutput;
@@ -45,7 +46,7 @@ impl RateForecaster {
     /// seconds whose counts they depend on.
     pub fn limit_to(&mut self, seconds: Range<Second>) -> Range<Second> {
         let before = Calibration::new(&self.settings).look_back() as i64 + anomaly::LOOK_BACK_SECONDS;
-        self.origins = seconds.start - before..seconds.end + anomaly::LOOK_AHEAD_SECONDS;
+        self.origins = seconds.start - before..seconds.end + LONGEST_EVENT_SECONDS;
         self.origins.start - self.models.context().max(anomaly::MEMORY_SECONDS) as i64..self.origins.end
     }
 

@@ -1,18 +1,41 @@
-//! Which rate models are in force: the configured ones, or those of the last deployment that works.
+//! Which models a role with one active worker has in force: the configured ones, or those of the last deployment
+//! that works.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use flowseer_kafka::failure::StartOver;
-use flowseer_operators::forecast::{RateForecaster, RateModels};
+use flowseer_operators::forecast::RateForecaster;
 use flowseer_operators::settings::Settings;
+use flowseer_operators::stage::LoadStage;
 use flowseer_schemas::contract::Task;
 use flowseer_state::models::{Files, IN_FORCE};
 use flowseer_state::{Changes, State};
 
 use crate::models::{Models, announce};
 
-pub struct RateModelsInForce {
+pub trait Forecaster {
+    /// Changes nothing if it fails.
+    fn install(&mut self, models: &Models, files: &Files, settings: &Settings) -> Result<()>;
+}
+
+impl Forecaster for RateForecaster {
+    fn install(&mut self, models: &Models, files: &Files, settings: &Settings) -> Result<()> {
+        // Loading has announced the new ones.
+        Ok(self
+            .replace_models(models.rates(files, settings)?)
+            .inspect_err(|_| announce(Task::Rates, self.models()))?)
+    }
+}
+
+impl Forecaster for LoadStage {
+    fn install(&mut self, models: &Models, files: &Files, settings: &Settings) -> Result<()> {
+        self.model = models.loads(files, settings)?;
+        Ok(())
+    }
+}
+
+pub struct ModelsInForce {
     models: Arc<Models>,
     settings: Settings,
     configured: Files,
@@ -22,32 +45,28 @@ pub struct RateModelsInForce {
     condemned: Option<Files>,
 }
 
-impl RateModelsInForce {
-    pub fn new(settings: &Settings, models: Arc<Models>) -> Result<(Self, RateModels)> {
-        let configured = models.read(None, Task::Rates)?;
-        let loaded = models.rates(&configured, settings)?;
-        Ok((
-            Self {
-                models,
-                settings: settings.clone(),
-                configured,
-                deployed: Files::default(),
-                has_changed: false,
-                condemned: None,
-            },
-            loaded,
-        ))
+impl ModelsInForce {
+    /// The forecaster begins with the `configured` files.
+    pub fn new(settings: &Settings, models: Arc<Models>, configured: Files) -> Self {
+        Self {
+            models,
+            settings: settings.clone(),
+            configured,
+            deployed: Files::default(),
+            has_changed: false,
+            condemned: None,
+        }
     }
 
     /// Puts the files to work, or else changes nothing.
-    pub fn deploy(&mut self, files: Files, forecaster: &mut RateForecaster) -> Result<()> {
+    pub fn deploy(&mut self, files: Files, forecaster: &mut impl Forecaster) -> Result<()> {
         ensure!(self.condemned.as_ref() != Some(&files), "they have failed on real input");
         if files != self.deployed {
-            let loaded = self
-                .models
-                .rates(if files.0.is_empty() { &self.configured } else { &files }, &self.settings)?;
-            // Loading has announced the new ones.
-            forecaster.replace_models(loaded).inspect_err(|_| announce(Task::Rates, forecaster.models()))?;
+            forecaster.install(
+                &self.models,
+                if files.0.is_empty() { &self.configured } else { &files },
+                &self.settings,
+            )?;
             self.deployed = files;
         }
         self.has_changed = true;
@@ -58,7 +77,7 @@ impl RateModelsInForce {
     pub fn restore(
         &mut self,
         state: &State,
-        forecaster: &mut RateForecaster,
+        forecaster: &mut impl Forecaster,
     ) -> Result<Option<anyhow::Error>> {
         let stored = flowseer_state::get(state, IN_FORCE)?;
         // Models that only fail to load stay stored, since the cause may be this worker's settings or its GPU.

@@ -65,7 +65,7 @@ fn per_run<T: Copy + Default>(flows: &Flows<'_>, value: impl Fn(&Run) -> T) -> V
 
 macro_rules! columns {
     ($flows:ident, $stated:ident, $rows:ident => $($name:ident: $type:expr, $array:expr;)*) => {
-        /// Every column that a stream's predicate can name.
+        /// Every column that SQL can name.
         pub fn schema() -> Schema {
             Schema::new(vec![$(Field::new(stringify!($name), $type, true),)*])
         }
@@ -85,7 +85,7 @@ macro_rules! columns {
     };
 }
 
-const ADDRESS: DataType = DataType::FixedSizeBinary(16);
+pub const ADDRESS: DataType = DataType::FixedSizeBinary(16);
 
 fn time() -> DataType {
     DataType::Timestamp(TimeUnit::Millisecond, Some("+00:00".into()))
@@ -108,6 +108,7 @@ columns! { flows, stated, rows =>
     protocol: DataType::UInt8, numbers::<UInt8Type>(&stated.protocol, rows);
     bytes: DataType::UInt64, numbers::<UInt64Type>(&stated.bytes, rows);
     reverse_bytes: DataType::UInt64, numbers::<UInt64Type>(&stated.reverse_bytes, rows);
+    volume: DataType::UInt64, Arc::new(PrimitiveArray::<UInt64Type>::from(flows.volume.to_vec())) as ArrayRef;
     packets: DataType::UInt64, numbers::<UInt64Type>(&stated.packets, rows);
     sampling_rate: DataType::UInt32, numbers::<UInt32Type>(&stated.sampling_rate, rows);
     in_if: DataType::UInt32, numbers::<UInt32Type>(&stated.in_if, rows);

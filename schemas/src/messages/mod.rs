@@ -1,12 +1,15 @@
 //! The JSON messages of the output topics. A backtest writes the same values as Parquet.
 
+mod loads;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hour, Second};
+pub use self::loads::{Direction, LOADS_STREAM, Load, LoadForecast, LoadStep, series_name};
+use crate::{FiveMinutes, Hour, Second};
 
 /// A device's bytes in an hour. A later message for the same device and hour revises it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +27,9 @@ pub struct Volume {
     pub elephant: bool,
     /// Flow input covers the hour only in part.
     pub partial: bool,
+    /// The address has only received a scanner's probes, so this counts in no threshold and gets no forecast.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_probes: bool,
     /// The first origin that knew this value: the end of `hour`, or later for a revision.
     pub as_of: Hour,
 }
@@ -85,6 +91,22 @@ pub struct DeviceStep {
     pub bytes_p90: u64,
 }
 
+/// A device that has moved far more in the open hour than was forecast for all of it. There is one an hour at most.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Overrun {
+    pub hour: Hour,
+    pub device: Arc<str>,
+    /// The end of the five minutes at whose close it was found.
+    pub as_of: FiveMinutes,
+    /// What had been reported of the hour by then.
+    pub bytes: u64,
+    /// That of the last closed hour.
+    pub threshold: u64,
+    /// What was forecast for the whole hour. Both are null for a device that had no forecast.
+    pub bytes_p50: Option<u64>,
+    pub bytes_p90: Option<u64>,
+}
+
 /// The flow records of a stream in a second.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rate {
@@ -126,19 +148,73 @@ pub enum AnomalyKind {
     Drop,
 }
 
-/// A sustained gap between a stream's forecast and its counts. It is published when it is found, and again with
-/// its end; the stream and the start tell that it is the same event.
+impl AnomalyKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Surge => "surge",
+            Self::Drop => "drop",
+        }
+    }
+}
+
+/// A sustained gap between a forecast and what came. It is published when it is found, and again with its end; the
+/// stream and the start tell that it is the same event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Anomaly {
     pub start: Second,
     /// Excluded.
     pub end: Option<Second>,
+    /// For a load, it is as in `loads/uplink/in`.
     pub stream: Arc<str>,
+    /// Only the event of a load has a group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direction: Option<Direction>,
     pub kind: AnomalyKind,
-    /// In flows per second.
+    /// In flows per second, or for a load in bytes per five minutes.
     pub expected: f64,
-    /// In flows per second.
+    /// In the same unit.
     pub seen: f64,
+    /// What has gained the most share in a surge, or lost it in a drop. The clearest comes first.
+    #[serde(default)]
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CauseField {
+    SrcAddr,
+    DstAddr,
+    DstPort,
+    SrcPort,
+    Protocol,
+    Exporter,
+}
+
+impl CauseField {
+    /// That of the column in SQL.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SrcAddr => "src_addr",
+            Self::DstAddr => "dst_addr",
+            Self::DstPort => "dst_port",
+            Self::SrcPort => "src_port",
+            Self::Protocol => "protocol",
+            Self::Exporter => "exporter",
+        }
+    }
+}
+
+/// The flows that have one value in one field. Shares are of a stream's flows or of a load's bytes, by a sample.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    pub field: CauseField,
+    pub value: String,
+    #[schemars(range(min = 0, max = 1))]
+    pub share_before: f32,
+    #[schemars(range(min = 0, max = 1))]
+    pub share: f32,
 }
 
 /// Time that was not observed, published once it is over. `end` is excluded.
@@ -146,7 +222,7 @@ pub struct Anomaly {
 pub struct Gap {
     pub start: Second,
     pub end: Second,
-    /// The stream whose rates are missing; none for a gap in the hourly volumes.
+    /// The stream whose rates are missing, `loads` for a gap in the loads, and none for one in the hourly volumes.
     pub stream: Option<Arc<str>>,
     /// If there are any, only these exporters were missing, since their collector had died.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -165,7 +241,7 @@ pub struct Counters {
 /// A stream that the others have gone on without for this long is no longer in the settings.
 pub const REMOVED_STREAM_SECONDS: i64 = 5;
 
-/// What the two kinds of forecast have in common.
+/// What all kinds of forecast have in common.
 pub trait Forecast {
     type Step;
 
@@ -173,7 +249,7 @@ pub trait Forecast {
     /// every origin. None where removals come as tombstones.
     const REMOVED_AFTER: Option<i64> = None;
 
-    /// The device or the stream.
+    /// The device, the stream or the series of loads.
     fn subject(&self) -> &Arc<str>;
 
     /// When its first step starts.

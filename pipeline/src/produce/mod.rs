@@ -1,5 +1,7 @@
 //! `flowseer produce`: recorded flows into the flows topic, under their own receive times.
 
+mod history;
+
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -14,7 +16,8 @@ use flowseer_kafka::Cluster;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Captures or files of flows, or folders of them, in any order
+    /// Captures or files of flows, or folders of them, in any order; or tables with `time,device,bytes` or
+    /// `time,group,direction,bytes`, which become history
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Keep the recording's pace, times this factor [default: as fast as possible]
@@ -24,10 +27,14 @@ pub struct Args {
 
 pub fn run(args: &Args, config: &Config) -> Result<()> {
     ensure!(args.speed.is_none_or(|speed| speed >= 0.001), "--speed must be at least 0.001");
+    let inputs = Inputs::find(&args.files)?;
+    if inputs.has_tables() {
+        ensure!(args.speed.is_none(), "--speed is for flows; a table is written at once");
+        return history::produce(&inputs, config);
+    }
     let settings = config.settings().flows;
     let mut complaints = Complaints::default();
-    let mut recording =
-        Recording::open(&Inputs::find(&args.files)?, settings.calendar()?, &mut complaints.listener())?;
+    let mut recording = Recording::open(&inputs, settings.calendar()?, &mut complaints.listener())?;
     let writer = FlowsWriter::open(&Cluster::connect(&config.kafka)?)?;
     let shutdown = Shutdown::on_signals()?;
 

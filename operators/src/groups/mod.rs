@@ -1,0 +1,10 @@
+//! Groups: the things whose total traffic matters. Each is a set of prefixes or of router interfaces.
+
+mod prefixes;
+mod settings;
+
+pub(crate) use self::prefixes::PrefixGroups;
+pub(crate) use self::settings::validate;
+pub use self::settings::{
+    GroupSettings, InterfaceRef, LoadSettings, NETWORK, interface_group, parse_interface_group,
+};
