@@ -40,6 +40,7 @@ upgrade-test: (setup "build released checkout kafka onnxruntime") build
 # Run the long tests, optimised
 acceptance: (setup "build checkout goflow2 kafka onnxruntime programs python") build (build "--release")
     scripts/with-kafka cargo test --locked --workspace --release --test all -- --ignored --nocapture --test-threads 1 --skip chaos --skip upgrade
+    "{{ python }}" -m pytest -q -s -m long integration-tests/python
     "{{ python }}" -m pytest -q -s -m long training/tests
 
 # Test the Helm chart on a real API server, and run its pods' commands on real Kafka; `-m long` retrains
@@ -52,7 +53,7 @@ bench *arguments: (setup "build checkout kafka onnxruntime programs python strea
 
 # Try some benchmarks on tiny workloads
 bench-test: (setup "build checkout kafka onnxruntime programs python streams") build
-    cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench --short --runs 1 throughput close shards revision pcap cuda lookup
+    cd integration-tests && ../scripts/with-kafka "{{ python }}" -m bench --short --runs 1 throughput close shards groups revision pcap cuda lookup
 
 # Disturb three brokers and three workers with so many faults, then check that a sabotaged build fails
 chaos faults="100" seed="1": (setup "build checkout kafka onnxruntime") (build "--release")

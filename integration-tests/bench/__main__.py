@@ -17,6 +17,7 @@ BENCHMARKS = [
     "goflow2",
     "close",
     "shards",
+    "groups",
     "revision",
     "pcap",
     "collect",

@@ -23,6 +23,8 @@ from .bench import Bench, Cpu, Process, Usage
 from .traffic import Outputs
 
 PATIENCE_SECONDS = 900
+# A default stream that neither the peer nor release 0.1.0 counts.
+UNCOMPARED_STREAM = b"outgoing"
 
 
 @cache
@@ -96,7 +98,8 @@ class Published:
         deadline = time.monotonic() + PATIENCE_SECONDS
         with closing(reader(self.bench, partitions(self.bench, [self.volumes, self.rates]))) as consumer:
             while missing:
-                missing -= sum(not each.error() for each in consumer.consume(min(missing, 10_000), 0.5))
+                messages = consumer.consume(min(missing, 10_000), 0.5)
+                missing -= sum(not each.error() and each.key() != UNCOMPARED_STREAM for each in messages)
                 for process in processes:
                     process.check_running()
                 if time.monotonic() > deadline:
@@ -105,6 +108,8 @@ class Published:
     def check(self, truth: Outputs) -> None:
         volumes, revisions, rates = [], [], []
         for message in read(self.bench, partitions(self.bench, [self.volumes, self.rates])):
+            if message.key() == UNCOMPARED_STREAM:
+                continue
             row = json.loads(message.value() or b"")
             if message.topic() == self.rates:
                 rates.append(((seconds(row["second"]), row["stream"]), row["flows"]))

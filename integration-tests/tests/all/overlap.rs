@@ -84,8 +84,13 @@ fn every_layout_gives_the_true_volumes_and_loads_by_default() {
         ("forty branches and a centre", 1, |flow| vec![at(1 + hash(device(flow)) % 40, flow), at(99, flow)]),
     ];
     let truth = truth();
-    let network_loads =
-        |pipeline: &Pipeline| Way::BOTH.map(|way| pipeline.load_outputs.series("network", way));
+    let network_loads = |pipeline: &Pipeline| {
+        Way::BOTH.map(|way| {
+            Vec::from_iter(
+                pipeline.load_outputs.series("network", way).into_iter().filter(|&(_, bytes)| bytes > 0),
+            )
+        })
+    };
     let true_loads = network_loads(&run(|flow| vec![at(1, flow)]));
     for (name, extra_copies, route) in layouts {
         let pipeline = run(route);

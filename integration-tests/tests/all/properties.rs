@@ -72,8 +72,16 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec((0..PARTITIONS, size, prop::bool::weighted(0.1)), 50..150)
 }
 
+/// With few groups, since every restart loads them all.
+fn settings() -> Settings {
+    let mut settings = Settings::default();
+    settings.loads.max_interfaces = 2;
+    settings.loads.steps = 3;
+    settings
+}
+
 fn run(topic: &[Vec<Message>], steps: &[Step]) -> Pipeline {
-    let mut pipeline = Pipeline::new(&Settings::default(), PARTITIONS);
+    let mut pipeline = Pipeline::new(&settings(), PARTITIONS);
     let mut unread: Vec<_> = topic.iter().map(|messages| messages.iter()).collect();
     let the_rest = (0..PARTITIONS).map(|partition| (partition, usize::MAX, false));
     for (partition, size, restart) in steps.iter().copied().chain(the_rest) {
@@ -116,14 +124,14 @@ proptest! {
         prop_assert!(straight.outputs.gaps.len() > 2);
         prop_assert_eq!(&straight.tally, &disturbed.tally);
         straight.outputs.assert_equals(disturbed.outputs);
-        prop_assert!(!straight.load_outputs.forecasts.is_empty() && !straight.load_outputs.overruns.is_empty());
+        prop_assert!(!straight.load_outputs.forecasts.is_empty());
         straight.load_outputs.assert_identical(disturbed.load_outputs);
     }
 
     #[test]
     fn device_workers_that_come_and_go_between_the_rounds_of_a_close_change_nothing(seed: u64, heartbeats in heartbeats(), changes in prop::collection::vec((0..3_usize, 1..=5_usize), 24)) {
         let topic = topic(&traffic(seed), heartbeats);
-        let mut pipeline = Pipeline::new(&Settings::default(), PARTITIONS);
+        let mut pipeline = Pipeline::new(&settings(), PARTITIONS);
         pipeline.rebalance(2);
         for (part, &(rounds, workers)) in changes.iter().enumerate() {
             for (partition, messages) in (0..).zip(&topic) {

@@ -51,6 +51,7 @@ impl Secured {
             "aggregate",
             "devices",
             "rates",
+            "loads",
             "deploy",
             "backtest",
             "serve",
@@ -249,7 +250,7 @@ fn the_documented_rights_suffice(secured: &Secured) {
     crate::live::start_run(&user("admin")).stop();
     user("nobody").refuses("run --role rates", &["flowseer.rates.v1", "authorization failed"]);
 
-    ["aggregate", "devices", "rates"]
+    ["aggregate", "devices", "rates", "loads"]
         .iter()
         .for_each(|role| _ = user(role).run(&format!("check --role {role}")));
     let lacking = user("aggregate").fails("check --role rates");
@@ -264,23 +265,30 @@ fn the_documented_rights_suffice(secured: &Secured) {
         );
     }
 
-    let mut roles = ["aggregate", "devices", "rates"]
+    let mut roles = ["aggregate", "devices", "rates", "loads"]
         .map(|role| (user(role), role))
         .map(|(sandbox, role)| (sandbox.start(&format!("run --role {role}")), sandbox));
     let producer = user("produce");
     producer.run("generate --out a.pcap --start 2024-01-01T00:55:00Z --duration 10m");
     producer.run("produce a.pcap");
+    producer.write("volumes.csv", "time,device,bytes\n2023-12-31T12:00:00Z,10.0.0.1,5000");
+    producer.write("loads.csv", "time,group,direction,bytes\n2023-12-31T12:00:00Z,network,in,5000");
+    producer.run("produce volumes.csv loads.csv");
     user("deploy").run("deploy --reset");
     let mut kafka = Kafka::at(&secured.broker.address, &mut Sandbox::new());
     (kafka.prefix, kafka.input) = ("flowseer".to_owned(), Topic::Flows.name("flowseer"));
     wait_until("all roles have published", || {
         roles.iter_mut().for_each(|(run, _)| run.assert_running());
-        kafka.last_hour().is_some() && !kafka.messages(Topic::RateForecasts).is_empty()
+        kafka.last_hour().is_some()
+            && [Topic::RateForecasts, Topic::LoadForecasts]
+                .iter()
+                .all(|&topic| !kafka.messages(topic).is_empty())
     });
     roles.into_iter().for_each(|(run, _)| assert!(!run.stop().contains("starting over")));
 
     user("backtest")
         .run(&format!("backtest --topic {} --from 2024-01-01 --to 2024-01-02 --out out", kafka.input));
+    user("backtest").run("backtest --published --from 2024-01-01 --to 2024-01-02 --out out");
     for (name, expected) in [("serve", "\"connection\":\"connected\""), ("nobody", "authorization failed")] {
         let sandbox = user(name);
         let mut serve = sandbox.start("serve --listen 127.0.0.1:0");

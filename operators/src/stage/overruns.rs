@@ -16,8 +16,9 @@ use foldhash::HashMap;
 use crate::Result;
 use crate::window::HourWindows;
 
-/// How many times its 90% quantile a device has to have moved.
-const FAR_ABOVE: f32 = 10.0;
+/// A device with a forecast has to have moved this many times the sum of its 90% quantile and the threshold.
+/// Real devices are so bursty that a lower bar reports more than one active device-hour in 200.
+const FAR_ABOVE: f64 = 12.0;
 
 /// What each point has reported of one device, sent and received.
 type Reported = BTreeMap<Point, [u64; 2]>;
@@ -100,8 +101,10 @@ impl Overruns {
         counts: impl Fn(&Device, bool) -> bool,
     ) -> Vec<(Device, Overrun)> {
         let hour = checks.start.hour();
-        let bar =
-            |device| threshold.max(self.forecast(device).map_or(0, |[_, p90]| (FAR_ABOVE * p90) as u64));
+        let bar = |device| match self.forecast(device) {
+            Some([_, p90]) => (FAR_ABOVE * (f64::from(p90) + threshold as f64)) as u64,
+            None => threshold,
+        };
         // All points and all checks together are an upper bound, which leaves few devices to look at.
         let mut most = HashMap::<&Device, u64>::default();
         for (_, device, bytes) in windows.reported(hour) {
