@@ -13,6 +13,8 @@ BYTES_WEIGHT = 1.0
 MEAN_WEIGHT = 0.1
 # Bursts count in full up to about this many times a link's usual variation, and then ever less.
 BURST = 30
+# A mean of more than this many times the link's own counts as no more than that.
+WILD = 50
 
 
 def step_weights(device: torch.device) -> Tensor:
@@ -52,6 +54,7 @@ def forecast_loss(forecast: Forecast, outcomes: Tensor, size: Tensor) -> Tensor:
     cases of a link, so that the forecast means add up to the link's bytes."""
     counted = (outcomes >= 0) & (forecast.units.mean > 0)
     outcomes = torch.where(counted, outcomes, 0)
-    size = size.nan_to_num().clamp(min=1e-6)
+    # One wild forecast must not outweigh the rest of its batch.
+    size = torch.maximum(size.nan_to_num(), forecast.mean.detach() / WILD).clamp(min=1e-6)
     losses = quantile_losses(forecast, outcomes) + MEAN_WEIGHT * mean_losses(forecast.mean, outcomes, size)
     return (losses * counted * step_weights(outcomes.device)).mean()

@@ -22,16 +22,16 @@ from .windows import DAY, USUAL_STEPS, WEEK
 
 log = logging.getLogger(__name__)
 
-SYNTHETIC_SEEDS = range(56_000)
-BITBRAINS_SEEDS = range(1_000_000, 1_004_000)
+SYNTHETIC_SEEDS = range(57_000)
+BITBRAINS_SEEDS = range(1_000_000, 1_003_000)
 CESNET_SEEDS = range(2_000_000, 2_004_000)
 VALIDATION_SEEDS = range(3_000_000, 3_002_000)
 CESNET_HOURS = 20 * 168
 CASES, VALIDATION_CASES = 16_000_000, 100_000
-EPOCHS, EPOCH_CASES, BATCH, LEARNING_RATE = 20, 2_500_000, 2048, 1.5e-3
+EPOCHS, EPOCH_CASES, BATCH, LEARNING_RATE = 16, 3_500_000, 4096, 1.5e-3
 TRAINING_DATA = (
     f"{len(SYNTHETIC_SEEDS)} synthetic links. "
-    f"{len(BITBRAINS_SEEDS)} links mixed from July 2013 of GWA-T-12 Rnd, Grid Workloads Archive, "
+    f"{len(BITBRAINS_SEEDS)} links mixed from 1-23 July 2013 of GWA-T-12 Rnd, Grid Workloads Archive, "
     "by courtesy of Bitbrains IT Services Inc.: S. Shen, V. van Beek, A. Iosup, CCGrid 2015. "
     f"{len(CESNET_SEEDS)} links shaped after weeks 1-20 of CESNET-TimeSeries24: "
     "J. Koumar, K. Hynek, T. Cejka, P. Siska, doi:10.5281/zenodo.13382427, CC BY 4.0"
@@ -54,7 +54,8 @@ def on_all_cores(make: Callable[[range], Floats], seeds: range) -> Floats:
 
 def train_starter(cesnet: Path, bitbrains: Path, path: Path) -> None:
     volumes = np.nan_to_num(read_series(cesnet, "device", "1h")[:, :CESNET_HOURS])
-    loads = read_series(bitbrains, "group", "5min")
+    # The last week is left for choosing designs on.
+    loads = read_series(bitbrains, "group", "5min")[:, :-WEEK]
     log.info("generating links")
     links = np.concatenate(
         [

@@ -34,7 +34,9 @@ def fit_loads(
         forecast = model.forecast(only_ages(history, newest, oldest))
         return forecast_loss(forecast, outcomes, sizes[rows])
 
-    fit(model, loss, train, validation, epochs, epoch_size, "loads", batch, learning_rate)
+    # Without normalisation, full steps at the start would throw the network far off.
+    warm_up = epoch_size // batch
+    fit(model, loss, train, validation, epochs, epoch_size, "loads", batch, learning_rate, warm_up)
 
 
 def import_model(path: Path) -> LoadModel | None:
