@@ -73,6 +73,11 @@ impl FlowSettings {
         Ok(Calendar { zone, ..Calendar::default() })
     }
 
+    /// How many seconds a record may be ahead of its partition's watermark, whatever the topic's format.
+    pub(crate) fn lead_seconds(&self) -> i64 {
+        seconds(self.collector_timeout) + self.disorder_seconds(self.format.unwrap_or(Format::Pmacct))
+    }
+
     /// How many seconds a record may be behind an earlier one of its partition, and still be in time.
     pub(crate) fn disorder_seconds(&self, format: Format) -> i64 {
         self.max_disorder.map(seconds).unwrap_or(

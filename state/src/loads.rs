@@ -112,6 +112,8 @@ pub struct OpenClose {
     pub names: BTreeMap<Interface, Arc<str>>,
     /// The exporters whose collector was dead.
     pub cut_off: BTreeSet<Address>,
+    /// Of all reports in `windows`.
+    pub rows: usize,
     pub over_limit_bytes: u64,
 }
 
@@ -138,11 +140,15 @@ pub struct WindowLog {
     pub loads: BTreeMap<SeriesId, Value>,
 }
 
+/// For each exporter whose collector is dead, the groups that are unknown without it.
+pub type CutOffGroups = BTreeMap<Address, BTreeSet<Arc<str>>>;
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct GroupTable {
     /// No number is used twice, since logs outlive their groups.
     pub next_id: u32,
     pub ids: BTreeMap<Arc<str>, u32>,
+    pub cut_off: CutOffGroups,
     pub names: BTreeMap<Interface, Arc<str>>,
 }
 

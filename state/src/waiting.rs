@@ -33,7 +33,7 @@ impl<T: Stored> Waiting<T> {
     }
 
     /// Removes and returns the items that are due, in order.
-    pub fn take(&mut self, is_due: impl Fn(&T) -> bool, changes: &mut Changes) -> Vec<T> {
+    pub fn take(&mut self, mut is_due: impl FnMut(&T) -> bool, changes: &mut Changes) -> Vec<T> {
         let due = self.items.extract_if(.., |_, item| is_due(item));
         let forget = |(key, item)| {
             changes.remove(key);

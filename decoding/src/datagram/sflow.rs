@@ -11,6 +11,9 @@ use crate::{Address, Direction, Fault, Flow, FlowColumns, Sampling};
 const FLOW_SAMPLE: u32 = 1;
 const EXPANDED_FLOW_SAMPLE: u32 = 3;
 
+/// Stands for the switch itself, as a packet's source or destination.
+const INTERNAL_INTERFACE: u32 = 0x3fff_ffff;
+
 const RAW_HEADER: u32 = 1;
 const ETHERNET_FRAME: u32 = 2;
 const IPV4_DATA: u32 = 3;
@@ -84,7 +87,7 @@ fn flow_sample(mut sample: Cursor<'_>, expanded: bool, only: Option<Tunnel>) -> 
         } else {
             (first >> index_bits, first & ((1 << index_bits) - 1))
         };
-        Ok::<_, Fault>((kind == 0 && index > 0).then_some(index))
+        Ok::<_, Fault>((kind == 0 && index > 0 && index != INTERNAL_INTERFACE).then_some(index))
     };
     let _sequence = sample.u32()?;
     let source = interface(&mut sample, 24)?;

@@ -178,7 +178,16 @@ fn spelled_time(text: &str, date_format: &str) -> Option<Written> {
 
 /// A whole number that fits a signed 64-bit column.
 pub fn count(text: &str) -> Result<u64, Unclear> {
-    let invalid = || Unclear::Invalid(format!("{} is not a whole number of zero or more", quoted(text)));
+    number(text, "whole number", |number| (number.fract() == 0.0).then_some(number))
+}
+
+/// As [`count`], but decimals are rounded, as those of a rate times a time have to be.
+pub fn rounded(text: &str) -> Result<u64, Unclear> {
+    number(text, "number", |number| Some(number.round()))
+}
+
+fn number(text: &str, kind: &str, make_whole: fn(f64) -> Option<f64>) -> Result<u64, Unclear> {
+    let invalid = || Unclear::Invalid(format!("{} is not a {kind} of zero or more", quoted(text)));
     let groups: Vec<&str> = match text.parse::<i64>() {
         Ok(number) => return number.try_into().map_err(|_| invalid()),
         Err(_) => text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']).collect(),
@@ -202,7 +211,8 @@ pub fn count(text: &str) -> Result<u64, Unclear> {
         plain
             .parse::<f64>()
             .ok()
-            .filter(|number| number.fract() == 0.0 && number.abs() < 9e18)
+            .and_then(make_whole)
+            .filter(|number| number.abs() < 9e18)
             .map(|number| number as i64)
     };
     whole

@@ -6,6 +6,7 @@ use flowseer_decoding::datagram::build::Header;
 use flowseer_decoding::{Address, Flow};
 use flowseer_evaluation::synthetic::Export;
 use flowseer_operators::settings::Settings;
+use flowseer_schemas::messages::Direction;
 use flowseer_schemas::raw::Heartbeat;
 use flowseer_schemas::{Hour, Second};
 
@@ -98,7 +99,7 @@ fn two_collectors(is_dead: impl Fn(i64) -> bool, restarts: bool) -> Pipeline {
 #[test]
 fn a_dead_collectors_devices_are_unknown_and_not_silent() {
     let dead = 22 * Hour::SECONDS + 1_800..28 * Hour::SECONDS + 900;
-    let outputs = two_collectors(|second| dead.contains(&second), false).outputs;
+    let Pipeline { outputs, load_outputs, .. } = two_collectors(|second| dead.contains(&second), false);
     let partial = outputs
         .volumes
         .iter()
@@ -110,7 +111,15 @@ fn a_dead_collectors_devices_are_unknown_and_not_silent() {
     let at_the_end = outputs.device_forecasts.iter().filter(|forecast| forecast.origin == NOON.hour() + 28);
     let chances = Vec::from_iter(at_the_end.map(|forecast| forecast.steps[0].p_active));
     assert!(chances.len() == 3 && chances.iter().all(|&chance| chance > 0.8), "{chances:?}");
-    outputs.assert_equals(two_collectors(|second| dead.contains(&second), true).outputs);
+    let unknown = load_outputs
+        .loads
+        .iter()
+        .filter(|load| load.observed == 0.0 && load.direction == Some(Direction::Out));
+    let unknown = Vec::from_iter(unknown.map(|load| load.time.first_second() - NOON));
+    assert_eq!(unknown, Vec::from_iter(dead.clone().step_by(300)), "so is the network's load");
+    let restarted = two_collectors(|second| dead.contains(&second), true);
+    outputs.assert_equals(restarted.outputs);
+    load_outputs.assert_identical(restarted.load_outputs);
 }
 
 const FLOWS: &str = "time,exporter,src_addr,dst_addr,bytes

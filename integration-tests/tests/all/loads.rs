@@ -201,7 +201,7 @@ fn groups_and_streams_come_and_go_and_are_never_published_for_a_time_that_was_no
                 .map(|rate: &Rate| rate.flows),
         )
     };
-    assert_eq!((rates("all"), rates("tcp"), rates("web").len()), (vec![1; 3_000], vec![1; 2_290], 700));
+    assert_eq!((rates("all"), rates("tcp"), rates("web").len()), (vec![1; 3_000], vec![1; 2_225], 700));
 }
 
 #[test]
@@ -305,10 +305,7 @@ fn a_table_of_loads_is_forecast_from_its_first_window_and_a_missing_row_is_not_z
             (0..400).filter(|number| !(200..203).contains(number)).map(row).collect::<String>()
         ),
     );
-    sandbox.write(
-        "flowseer.toml",
-        "[groups.Uplink]\ninterfaces = [\"if1@192.0.2.1\"]\ncapacity = \"1 Mbit/s\"\nsteps = 288",
-    );
+    sandbox.write("flowseer.toml", "[groups.Uplink]\ncapacity = \"1 Mbit/s\"\nsteps = 288");
     assert!(
         sandbox
             .run("--config flowseer.toml backtest loads.csv --only loads --out backtest")
@@ -338,7 +335,6 @@ fn mistakes_in_a_group_are_refused_by_name() {
     let sandbox = Sandbox::new();
     for (settings, phrase) in [
         ("[groups.a]\nnetworks = [\"10.0.0.0/8\"]\ncapacity = \"10 GB\"", "a rate with a unit"),
-        ("[groups.a]\ncapacity = \"1 Gbit/s\"", "either `networks` or `interfaces`"),
         ("[groups.a]\ninterfaces = [\"eth0\"]", "if3@192.0.2.1"),
         ("[groups.a]\nnetworks = [\"10.0.0.0/8\"]\nsite = \"north\"", "has its site"),
         ("[groups.a]\nnetworks = [\"10.0.0.0/8\"]\nsteps = 289", "outside 1 to 288"),
@@ -347,6 +343,22 @@ fn mistakes_in_a_group_are_refused_by_name() {
         sandbox.write("flowseer.toml", settings);
         sandbox.refuses("--config flowseer.toml settings", &["groups.", phrase]);
     }
+    sandbox.write("flowseer.toml", "[groups.a]\ncapacity = \"1 Gbit/s\"");
+    sandbox.run("generate --out a.pcap --duration 10m");
+    sandbox.refuses(
+        "--config flowseer.toml backtest a.pcap --out backtest",
+        &["groups.a", "either `networks` or `interfaces`"],
+    );
+
+    sandbox.write("flowseer.toml", "[groups]\nhalf.interfaces = [\"if1@192.0.2.1\", \"Gi0/9@192.0.2.1\"]\nnone.interfaces = [\"if1@192.0.2.99\"]");
+    sandbox.run("--config flowseer.toml backtest a.pcap --only loads --out backtest");
+    let (notes, groups) =
+        (sandbox.scores("backtest")["input"]["notes"].to_string(), sandbox.loads().totals());
+    assert!(
+        ["Gi0/9@192.0.2.1", "offices", "if1@192.0.2.99"].iter().all(|name| notes.contains(name)),
+        "{notes}"
+    );
+    assert_eq!(["network", "half", "none"].map(|group| groups.contains_key(group)), [true, false, false]);
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod loads;
 mod operations;
 mod overlap;
 mod overruns;
+mod partial_commits;
 mod pitfalls;
 mod programs;
 mod properties;

@@ -11,6 +11,7 @@ use flowseer_schemas::topics::Topic;
 
 use crate::collect::start_collect;
 use crate::harness::kafka::Kafka;
+use crate::harness::loads::LoadOutputs;
 use crate::harness::{Process, Sandbox, cache, free_port, needs, now, succeed, wait_until};
 use crate::live::start_run;
 
@@ -62,11 +63,26 @@ fn wait_for_udp(port: u16) {
     wait_until("the program listens", || std::fs::read_to_string("/proc/net/udp").unwrap().contains(&entry));
 }
 
+/// Each with its source and its destination, where those are devices, and its bytes.
+fn nfdumps_flows(sandbox: &Sandbox) -> Vec<([Option<IpAddr>; 2], u64)> {
+    let device = |address: &str| {
+        (address.starts_with("10.") || address.starts_with("fd")).then(|| address.parse().unwrap())
+    };
+    let flow = |line: &str| {
+        let cells: Vec<_> = line.split(',').map(str::trim).collect();
+        ([device(cells[0]), device(cells[1])], cells[2].parse().unwrap())
+    };
+    succeed(&mut sandbox.program("nfdump", "-R nfcapd -q -N -6 -o fmt:%sa,%da,%byt"))
+        .lines()
+        .map(flow)
+        .collect()
+}
+
 /// Exports the packets with softflowd to nfcapd and to `others`. Returns nfdump's total for each device.
 fn export(sandbox: &Sandbox, options: &str, others: &[String]) -> Option<BTreeMap<String, u64>> {
     let softflowd = installed("softflowd")?;
     let nfcapd = installed("nfcapd")?;
-    let nfdump = installed("nfdump")?;
+    installed("nfdump")?;
     let port = free_port();
     write_packets(sandbox);
     std::fs::create_dir(sandbox.path("nfcapd")).unwrap();
@@ -81,22 +97,28 @@ fn export(sandbox: &Sandbox, options: &str, others: &[String]) -> Option<BTreeMa
     capturing.stop();
 
     let mut totals = BTreeMap::new();
-    for line in succeed(&mut sandbox.program(nfdump, "-R nfcapd -q -N -6 -o fmt:%sa,%da,%byt")).lines() {
-        let cells: Vec<_> = line.split(',').map(str::trim).collect();
-        for device in
-            cells[..2].iter().filter(|address| address.starts_with("10.") || address.starts_with("fd"))
-        {
-            *totals.entry(device.parse::<IpAddr>().unwrap().to_string()).or_default() +=
-                cells[2].parse::<u64>().unwrap();
-        }
+    for (ends, bytes) in nfdumps_flows(sandbox) {
+        ends.into_iter().flatten().for_each(|device| *totals.entry(device.to_string()).or_default() += bytes);
     }
     assert!(totals.len() >= 36, "{totals:?}");
     Some(totals)
 }
 
+/// nfdump's total of the bytes that came to a device from outside, and of those that left.
+fn across_the_edge(sandbox: &Sandbox) -> [u64; 2] {
+    let mut totals = [0; 2];
+    for (ends, bytes) in nfdumps_flows(sandbox) {
+        if let [Some(_), None] | [None, Some(_)] = ends {
+            totals[usize::from(ends[0].is_some())] += bytes;
+        }
+    }
+    totals
+}
+
 fn published(sandbox: &Sandbox, kafka: &Kafka) -> BTreeMap<String, u64> {
     let mut run = start_run(sandbox);
     kafka.close_all(&mut run);
+    wait_until("the loads are closed", || kafka.last_load_origin() > Some(now().second().five_minutes() - 2));
     let log = run.stop();
     assert!(kafka.messages(Topic::DeadLetters).is_empty() && !log.contains("never received"), "{log}");
     kafka.outputs().totals()
@@ -109,6 +131,7 @@ fn softflowd_into_collect(options: &str) {
     let Some(totals) = export(&sandbox, options, &[addresses[0].to_string()]) else { return };
     collect.stop();
     assert_eq!(published(&sandbox, &kafka), totals);
+    assert_eq!(LoadOutputs::of_topics(&kafka).totals()["network"], across_the_edge(&sandbox));
 }
 
 #[test]

@@ -7,4 +7,5 @@ pub(crate) use self::prefixes::PrefixGroups;
 pub(crate) use self::settings::validate;
 pub use self::settings::{
     GroupSettings, InterfaceRef, LoadSettings, NETWORK, interface_group, parse_interface_group,
+    require_members,
 };

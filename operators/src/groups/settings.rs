@@ -36,7 +36,7 @@ impl Default for LoadSettings {
     }
 }
 
-/// With neither networks nor interfaces, these are the settings of a group that exists anyway.
+/// With neither networks nor interfaces, these are the settings of a group that exists anyway, or that a table names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GroupSettings {
@@ -135,8 +135,8 @@ pub fn validate(settings: &Settings) -> Result<()> {
                 "a group's name must be one line of at most 64 bytes"
             } else if exists_anyway && kinds > 0 {
                 "this group exists anyway, and takes only a capacity and steps; give yours another name"
-            } else if !exists_anyway && kinds != 1 {
-                "it needs either `networks` or `interfaces`"
+            } else if kinds > 1 {
+                "it takes either `networks` or `interfaces`, and has both"
             } else if group.site.is_some() && group.networks.is_empty() {
                 "only a group with `networks` takes a `site`"
             } else if group.site.as_ref().is_some_and(|site| !sites.contains(site)) {
@@ -147,4 +147,17 @@ pub fn validate(settings: &Settings) -> Result<()> {
         return Err(Error::setting(setting, problem));
     }
     Ok(())
+}
+
+/// For input of flows. In a table of loads, a group needs only its name.
+pub fn require_members(settings: &Settings) -> Result<()> {
+    let lacks_members = |(name, group): &(&Arc<str>, &GroupSettings)| {
+        group.networks.is_empty() && group.interfaces.is_empty() && !settings.has_group_anyway(name)
+    };
+    let problem = "it needs either `networks` or `interfaces`; an interface's own group is named as in \"if3@192.0.2.1\"";
+    settings
+        .groups
+        .iter()
+        .find(lacks_members)
+        .map_or(Ok(()), |(name, _)| Err(Error::setting(format!("groups.{name}"), problem)))
 }

@@ -171,6 +171,7 @@ pub struct LoadSummer {
 
 impl LoadSummer {
     pub fn new(settings: &Settings) -> Result<Self> {
+        crate::groups::require_members(settings)?;
         Ok(Self {
             groups: PrefixGroups::new(&settings.groups)?,
             grace_seconds: seconds(settings.devices.grace),

@@ -10,15 +10,14 @@ use datafusion::common::{ScalarValue, exec_err, plan_err};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use flowseer_schemas::Address;
-use ipnet::IpNet;
 
 pub use self::table::{ADDRESS, schema};
 use crate::Result;
 use crate::networks::Networks;
 
 pub(crate) fn parse_network(value: &ScalarValue) -> Result<Networks, DataFusionError> {
-    match value.try_as_str().flatten().map(str::parse::<IpNet>) {
-        Some(Ok(network)) => Ok(Networks::new(&[network])),
+    match value.try_as_str().flatten().and_then(crate::names::parse_network) {
+        Some(network) => Ok(Networks::new(&[network])),
         _ => plan_err!("'{value}' is not a network such as '10.1.0.0/16'"),
     }
 }

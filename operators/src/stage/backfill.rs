@@ -11,8 +11,8 @@ use flowseer_state::{Changes, State, Waiting};
 use crate::Result;
 use crate::history::History;
 
-/// Of all shards together. A week of 200,000 devices fits.
-pub const MAX_WAITING_VOLUMES: usize = 40_000_000;
+/// Of all shards together. One worker can publish so many in a close's transaction.
+pub const MAX_WAITING_VOLUMES: usize = 10_000_000;
 
 pub struct Backfill {
     shard: usize,
@@ -72,9 +72,13 @@ impl Backfill {
         self.filled.0.contains(&hour)
     }
 
-    pub fn end_close(&mut self, oldest_revisable: Hour, changes: &mut Changes) -> Result<()> {
+    /// An hour that had not closed before `close` goes on waiting, since it may yet turn out to be a gap.
+    pub fn end_close(&mut self, close: Hour, oldest_revisable: Hour, changes: &mut Changes) -> Result<()> {
         let batch = self.taking.take();
-        let taken = self.waiting.take(|waiting| Some(waiting.1.batch) <= batch, changes);
+        let taken = self.waiting.take(
+            |WaitingHour(_, piece)| Some(piece.batch) <= batch && piece.threshold.hour < close,
+            changes,
+        );
         self.waiting_volumes -= taken.iter().map(|waiting| waiting.1.volumes.len()).sum::<usize>();
         if !self.filled.0.is_empty() {
             self.filled.0 = self.filled.0.split_off(&oldest_revisable);

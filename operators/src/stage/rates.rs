@@ -7,7 +7,7 @@ use super::Stage;
 use super::samples::StreamSamples;
 use crate::Result;
 use crate::forecast::{RateForecaster, RateModels, RateOutput};
-use crate::settings::RateSettings;
+use crate::settings::Settings;
 use crate::tally::Tally;
 use crate::window::SecondWindows;
 
@@ -19,10 +19,10 @@ pub struct RateStage {
 }
 
 impl RateStage {
-    pub fn new(settings: &RateSettings, models: RateModels) -> Self {
+    pub fn new(settings: &Settings, models: RateModels) -> Self {
         Self {
             windows: SecondWindows::new(settings),
-            forecaster: RateForecaster::new(settings, models),
+            forecaster: RateForecaster::new(&settings.rates, models),
             samples: StreamSamples::default(),
             has_ended: false,
         }

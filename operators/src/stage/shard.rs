@@ -293,7 +293,7 @@ impl Shard {
             }
         }
         self.ledger.age(hour, hour + 1 - self.revision_hours, &mut self.unsaved)?;
-        self.backfill.end_close(hour + 1 - self.revision_hours, &mut self.unsaved)?;
+        self.backfill.end_close(hour, hour + 1 - self.revision_hours, &mut self.unsaved)?;
         let gaps = self.follow_gap(hour).into_iter().chain(outages).collect();
         self.position.last_closed = Some(hour);
         self.position.tracked_since = Some(tracked_since);

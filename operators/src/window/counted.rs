@@ -12,7 +12,7 @@ use flowseer_state::rates::CountedSince;
 pub struct Counted {
     pub since: CountedSince,
     /// How far past a worker's watermark its sums can reach.
-    margin_seconds: i64,
+    pub margin_seconds: i64,
 }
 
 impl Counted {

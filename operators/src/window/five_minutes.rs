@@ -18,13 +18,13 @@ use crate::watermark::CombinedWatermark;
 /// Where no collector vouches for the time, this long between two records is silence. Some sources report only every
 /// ten minutes.
 const MAX_QUIET_SECONDS: i64 = 900;
-/// Workers say once in each window which groups they count.
-const COUNTING_MARGIN_SECONDS: i64 = 2 * FiveMinutes::SECONDS;
 /// Of all points in one window together. With more than 128 points, each has a smaller sample.
 const MAX_SAMPLED_FLOWS: usize = 1 << 16;
 const MIN_SAMPLE_SIZE: usize = 16;
 /// Of one point in one window, at one close.
 const MAX_ROWS: usize = 1 << 16;
+/// Of one close. Past it, interfaces get no more revisions, so that all its loads fit in one transaction.
+const MAX_CLOSE_ROWS: usize = 1 << 20;
 const MAX_POINTS: usize = 1 << 14;
 pub const MAX_NAMES: usize = 200_000;
 
@@ -84,10 +84,22 @@ impl LoadWindows {
         if let Some((groups, watermark)) = &sums.counted {
             self.is_counted_saved &= !self.counted.hear(groups, *watermark);
         }
-        for WindowSums { close, window, point, loads } in sums.windows {
+        for WindowSums { close, window, point, mut loads } in sums.windows {
             if window >= self.first_wanted && Some(window + self.revisable_windows) >= self.next {
                 let open = self.open(close);
-                let refused = add_reports(open.windows.entry(window).or_default(), point, loads);
+                let is_refused = |subject: &Subject, _: &mut _| {
+                    window < close && open.rows >= MAX_CLOSE_ROWS && matches!(subject, Subject::Interface(_))
+                };
+                let refused = loads
+                    .rows
+                    .extract_if(.., is_refused)
+                    .flat_map(|(_, row)| row.bytes)
+                    .fold(0, u64::saturating_add);
+                let reports = open.windows.entry(window).or_default();
+                let rows = |reports: &WindowReports| reports.get(&point).map_or(0, |own| own.rows.len());
+                let rows_before = rows(reports);
+                let refused = refused.saturating_add(add_reports(reports, point, loads));
+                open.rows += rows(reports) - rows_before;
                 open.over_limit_bytes = open.over_limit_bytes.saturating_add(refused);
             }
         }
@@ -96,7 +108,9 @@ impl LoadWindows {
             names.extend((names.len() < MAX_NAMES).then_some((interface, name)));
         }
         for Outage { exporter, start, end } in sums.outages {
-            let first = start.five_minutes().max(self.next.unwrap_or(FiveMinutes::ALL.start));
+            // A live run may have closed earlier windows before it was told, so a replay leaves them alone too.
+            let first = start.max(end - 1 - self.grace_seconds).five_minutes();
+            let first = first.max(self.next.unwrap_or(first));
             for window in (first.0..end.five_minutes_from().0).map(FiveMinutes) {
                 self.open(window).cut_off.insert(exporter);
             }
@@ -183,7 +197,8 @@ impl LoadWindows {
                 prefix_groups.iter().cloned(),
                 &stored,
                 watermark.furthest(),
-                COUNTING_MARGIN_SECONDS,
+                // Workers say once in each window which groups they count.
+                FiveMinutes::SECONDS + settings.flows.lead_seconds().max(FiveMinutes::SECONDS),
             ),
             is_counted_saved: false,
             watermark,

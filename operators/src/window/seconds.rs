@@ -11,15 +11,12 @@ use flowseer_state::{Changes, State};
 
 use super::counted::Counted;
 use crate::Result;
-use crate::settings::{RateSettings, seconds};
+use crate::settings::{Settings, seconds};
 use crate::tally::{Counter, Tally};
 use crate::watermark::CombinedWatermark;
 
 /// The most seconds closed in one go, so that a backlog comes out in pieces.
 const BATCH_SECONDS: i64 = 4_096;
-
-/// A datagram is at most a collector's time-out ahead of its partition's watermark, which is 10 s by default.
-const COUNTING_MARGIN_SECONDS: i64 = 10;
 
 pub struct SecondWindows {
     streams: Counted,
@@ -32,13 +29,13 @@ pub struct SecondWindows {
 }
 
 impl SecondWindows {
-    pub fn new(settings: &RateSettings) -> Self {
+    pub fn new(Settings { rates: settings, flows, .. }: &Settings) -> Self {
         Self {
             streams: Counted::restore(
                 settings.streams.keys().map(|name| name.as_str().into()),
                 &CountedSince::default(),
                 None,
-                COUNTING_MARGIN_SECONDS,
+                flows.lead_seconds(),
             ),
             grace_seconds: seconds(settings.grace),
             max_quiet_seconds: seconds(settings.max_quiet),
@@ -114,7 +111,8 @@ impl SecondWindows {
             stored.0.entry(series?.stream).or_insert(Second::ALL.start);
         }
         let names = self.streams.since.0.keys().cloned();
-        self.streams = Counted::restore(names, &stored, self.watermark.furthest(), COUNTING_MARGIN_SECONDS);
+        self.streams =
+            Counted::restore(names, &stored, self.watermark.furthest(), self.streams.margin_seconds);
         self.next = next;
         self.counts = counts;
         Ok(())

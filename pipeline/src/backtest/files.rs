@@ -8,6 +8,7 @@ use flowseer_operators::tally::Counter;
 
 use super::feed::{Feed, LoadPiece, MESSAGES_PER_STEP, send};
 use super::summary::Input;
+use crate::files::loads::LoadTable;
 use crate::files::recording::{Fed, Recording};
 use crate::files::{Inputs, Kind, progress_bar, table};
 
@@ -67,7 +68,9 @@ fn replay_tables(inputs: &Inputs, settings: &Settings, stages: Stages, feed: &mu
         }
     }
     if stages.loads {
-        let mut series = read(Kind::Loads, feed)?;
+        let mut series = LoadTable::read(inputs, settings.flows.calendar()?, &mut |row| {
+            feed.folder.set_aside(Counter::UnreadableRows, row)
+        })?;
         let progress = progress_bar(series.count, "forecasting");
         while let Some((window, loads)) = series.next_loads()? {
             progress.inc(loads.len() as u64);

@@ -102,6 +102,7 @@ impl LoadRun {
         stage.end_input();
         stage.run(|output| recorder.take(output).map(|()| HasRoom::Yes))?;
         recorder.settle_before(FiveMinutes::ALL.end)?;
+        recorder.trace.notes.extend(stage.unmatched_interfaces());
         for Tables { loads, forecasts } in recorder.tables.into_iter() {
             [loads, forecasts].into_iter().try_for_each(TableWriter::finish)?;
         }

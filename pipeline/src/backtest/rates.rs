@@ -52,7 +52,7 @@ impl RateRun {
     pub fn new(plan: &Plan, models: &Models, folder: Option<&Path>) -> Result<Self> {
         let settings = &plan.settings.rates;
         let mut stage =
-            RateStage::new(settings, models.rates(&models.read(folder, Task::Rates)?, &plan.settings)?);
+            RateStage::new(&plan.settings, models.rates(&models.read(folder, Task::Rates)?, &plan.settings)?);
         let needed = stage.forecaster.limit_to(plan.stretch.clone());
         Ok(Self {
             needs: Needs {

@@ -3,6 +3,7 @@
 pub mod capture;
 mod copies;
 mod inputs;
+pub mod loads;
 pub mod names;
 mod reading;
 pub mod recording;

@@ -1,15 +1,13 @@
 //! Tables of series that are already aggregated: `time,device,bytes`, `time,group,bytes` with an optional `direction`,
 //! and `time,flows` with an optional `stream`.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use flowseer_decoding::text::cells::{self, Calendar, Unclear};
 use flowseer_decoding::text::rows::{Header, Row};
 use flowseer_schemas::messages::{Direction, Rate};
-use flowseer_schemas::{FiveMinutes, Hour, Second};
-use flowseer_state::loads::{PastLoad, Value};
+use flowseer_schemas::{Hour, Second};
 use serde::{Deserialize, Serialize};
 
 use super::reading::{Reading, Reject};
@@ -17,6 +15,8 @@ use super::sorter::{Sorted, Sorter};
 use super::{Inputs, Kind, cannot_read};
 
 const MAX_NAME_BYTES: usize = 1_024;
+/// Over 250 Tbit/s.
+const MAX_LOAD_BYTES: u64 = 10_000_000_000_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Point {
@@ -54,7 +54,14 @@ impl Layout {
     fn point(&self, row: &Row<'_>, calendar: Calendar) -> Result<Point, Unclear> {
         row.require_cells(0)?;
         let time = calendar.time(row.cell(self.time)?)?.second();
-        let value = cells::count(row.cell(self.value)?)?;
+        let value = row.cell(self.value)?;
+        let value = if self.kind == Kind::Loads { cells::rounded(value)? } else { cells::count(value)? };
+        if self.kind == Kind::Loads && value > MAX_LOAD_BYTES {
+            return Err(format!(
+                "{value} bytes are more than any link carries; a counter may have been reset"
+            )
+            .into());
+        }
         let name = self.name.map_or(Ok("all"), |column| row.cell(column))?;
         if name.len() > MAX_NAME_BYTES {
             return Err(format!("its name is longer than {MAX_NAME_BYTES} bytes").into());
@@ -94,23 +101,6 @@ impl Series {
         Ok(Some((hour, volumes)))
     }
 
-    /// Rows of one group and direction in one window add up.
-    pub fn next_loads(&mut self) -> Result<Option<(FiveMinutes, Vec<PastLoad>)>> {
-        let Some(window) = self.points.peek().map(|point| point.time.five_minutes()) else { return Ok(None) };
-        let mut sums = BTreeMap::<_, u64>::new();
-        while let Some(point) = self.points.next_if(|point| point.time.five_minutes() == window)? {
-            let sum = sums.entry((point.name, point.direction)).or_default();
-            *sum = add(*sum, point.value);
-        }
-        let load = |((group, direction), bytes)| PastLoad {
-            window,
-            group,
-            direction,
-            value: Value { bytes, missing_seconds: 0 },
-        };
-        Ok(Some((window, sums.into_iter().map(load).collect())))
-    }
-
     /// Rows of one stream in one second add up.
     pub fn next_rate(&mut self) -> Result<Option<Rate>> {
         let Some(Point { time, name, value: mut flows, .. }) = self.points.next_if(|_| true)? else {
@@ -124,28 +114,29 @@ impl Series {
 }
 
 /// It stops at the largest count that a signed 64-bit column holds.
-fn add(one: u64, other: u64) -> u64 {
+pub(super) fn add(one: u64, other: u64) -> u64 {
     one.saturating_add(other).min(i64::MAX as u64)
 }
 
 /// The tables of one kind, together.
 pub fn read(inputs: &Inputs, kind: Kind, calendar: Calendar, reject: &mut Reject<'_>) -> Result<Series> {
     let mut points = Sorter::default();
+    each_point(inputs, kind, calendar, reject, |point| points.push(point))?;
+    Series::new(points)
+}
+
+pub(super) fn each_point(
+    inputs: &Inputs,
+    kind: Kind,
+    calendar: Calendar,
+    reject: &mut Reject<'_>,
+    mut take: impl FnMut(Point) -> Result<()>,
+) -> Result<()> {
     let progress = inputs.reading_bar(&[kind]);
     for (path, _) in inputs.files.iter().filter(|file| file.1 == kind) {
         let mut reading = Reading::new(path, calendar, &progress, reject);
-        let mut windows = BTreeSet::new();
-        reading.rows(Layout::of, Layout::point, |point| {
-            windows.extend((kind == Kind::Loads).then(|| point.time.five_minutes()));
-            points.push(point)
-        })?;
+        reading.rows(Layout::of, Layout::point, &mut take)?;
         ensure!(reading.read > 0, "{}: it has a header and no rows", cannot_read(path));
-        // An hour's bytes would be taken for those of its first five minutes.
-        ensure!(
-            windows.len() < 3 || windows.iter().any(|&window| windows.contains(&(window + 1))),
-            "{}: a table of loads needs a row for every five minutes, and its rows are further apart",
-            cannot_read(path)
-        );
     }
-    Series::new(points)
+    Ok(())
 }

@@ -9,9 +9,11 @@ use flowseer_operators::stage::{HasRoom, LoadOutput, LoadStage, Stage};
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::contract::Task;
 use flowseer_schemas::topics::Topic;
+use flowseer_schemas::{FiveMinutes, Hour};
 use flowseer_state::loads::{LoadSums, PastLoads};
 use flowseer_state::{Changes, State};
 use rdkafka::message::BorrowedMessage;
+use tracing::warn;
 
 use super::deployment::Inbox;
 use super::host::Outbox;
@@ -31,6 +33,8 @@ pub struct LoadRole {
     stage: LoadStage,
     inbox: Inbox,
     models: ModelsInForce,
+    /// The last hour in which the log has told of interfaces that match nothing.
+    warned_in: Option<Hour>,
 }
 
 impl LoadRole {
@@ -41,6 +45,7 @@ impl LoadRole {
             stage: LoadStage::new(settings, models.loads(&configured, settings)?)?,
             inbox: Inbox::restore(Task::Loads, &State::new())?,
             models: ModelsInForce::new(settings, models, configured),
+            warned_in: None,
         })
     }
 }
@@ -108,6 +113,10 @@ impl Role<Observed> for LoadRole {
         });
         if !is_done.map_err(|error| self.models.blame(error))? {
             return Ok(Work::More);
+        }
+        let hour = self.stage.origin().map(FiveMinutes::hour);
+        if std::mem::replace(&mut self.warned_in, hour) != hour {
+            self.stage.unmatched_interfaces().iter().for_each(|problem| warn!("loads: {problem}"));
         }
         self.inbox.deliver(|files| self.models.deploy(files, &mut self.stage));
         self.inbox.report(outbox);

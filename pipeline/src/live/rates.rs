@@ -38,7 +38,7 @@ impl RateRole {
         Ok(Self {
             has_streams: !settings.rates.streams.is_empty(),
             sums: SumsReader::new(stored),
-            stage: RateStage::new(&settings.rates, models.rates(&configured, settings)?),
+            stage: RateStage::new(settings, models.rates(&configured, settings)?),
             inbox: Inbox::restore(Task::Rates, &State::new())?,
             models: ModelsInForce::new(settings, models, configured),
             outcomes: RateOutcomes::default(),

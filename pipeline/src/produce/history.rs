@@ -21,8 +21,10 @@ use flowseer_state::sums::HISTORY_KEY;
 
 use crate::clock;
 use crate::config::Config;
+use crate::files::loads::LoadTable;
 use crate::files::table::{self, Series};
 use crate::files::{Complaints, Inputs, Kind};
+use flowseer_operators::groups::parse_interface_group;
 
 /// A name takes up to a kilobyte, and a message stays below a broker's default limit.
 const ROWS_PER_MESSAGE: usize = 900;
@@ -44,13 +46,15 @@ pub fn produce(inputs: &Inputs, config: &Config) -> Result<()> {
     let settings = config.settings();
     let mut complaints = Complaints::default();
     let mut histories = Vec::new();
-    for kind in [Kind::Volumes, Kind::Loads].into_iter().filter(|&kind| inputs.has(kind)) {
-        let series = table::read(inputs, kind, settings.flows.calendar()?, &mut complaints.listener())?;
-        histories.push(if kind == Kind::Volumes {
-            volumes(series, &settings)?
-        } else {
-            loads(series, &settings)?
-        });
+    let calendar = settings.flows.calendar()?;
+    if inputs.has(Kind::Volumes) {
+        histories.push(volumes(
+            table::read(inputs, Kind::Volumes, calendar, &mut complaints.listener())?,
+            &settings,
+        )?);
+    }
+    if inputs.has(Kind::Loads) {
+        histories.push(loads(LoadTable::read(inputs, calendar, &mut complaints.listener())?, &settings)?);
     }
     let (messages, summaries): (Vec<_>, Vec<_>) =
         histories.into_iter().map(|History(messages, summary)| (messages, summary)).unzip();
@@ -129,7 +133,7 @@ fn volumes(mut series: Series, settings: &Settings) -> Result<History> {
 }
 
 /// The table's last two weeks, which is all that the model reads.
-fn loads(mut series: Series, settings: &Settings) -> Result<History> {
+fn loads(mut series: LoadTable, settings: &Settings) -> Result<History> {
     let now = clock::now().second().five_minutes();
     let mut all = VecDeque::new();
     let mut groups = BTreeSet::new();
@@ -152,6 +156,13 @@ fn loads(mut series: Series, settings: &Settings) -> Result<History> {
         unknown.is_empty(),
         "the table has groups that the settings do not, such as {unknown:?}. A group is `network`, a site, an interface such as \
          `if3@192.0.2.1`, or an entry under `groups`"
+    );
+    let is_unnamed =
+        |group: &str| parse_interface_group(group).is_some() && !settings.groups.contains_key(group);
+    let interfaces = groups.iter().filter(|group| is_unnamed(group)).count();
+    ensure!(
+        interfaces <= settings.loads.max_interfaces,
+        "the table has {interfaces} interfaces, which is more than `loads.max_interfaces`"
     );
     let Some((first, last)) = all.front().zip(all.back()).map(|(first, last)| (first.window, last.window))
     else {

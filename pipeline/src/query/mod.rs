@@ -6,11 +6,14 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
+use datafusion::error::DataFusionError;
+use datafusion::execution::FunctionRegistry;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use flowseer_operators::sql::in_network;
 use flowseer_schemas::Second;
@@ -63,15 +66,21 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
         _ => Origin::Files(Inputs::find(&args.files)?),
     };
     let memory = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc()?;
-    let context = SessionContext::new_with_config_rt(SessionConfig::new().with_target_partitions(1), memory);
+    let mut context =
+        SessionContext::new_with_config_rt(SessionConfig::new().with_target_partitions(1), memory);
+    context.register_expr_planner(Arc::new(UnicodeFunctionPlanner))?;
     context.register_udf(in_network(DataType::Utf8));
     context.register_table("flows", Arc::new(Flows::new(config.clone(), origin)))?;
     // A query only reads: it can neither write a file nor open another.
     let only_reading =
         SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+    let outcome = tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
         let rows = context.sql_with_options(&args.sql, only_reading).await?.execute_stream().await?;
         print(rows, args.format).await
+    });
+    // DataFusion's message holds those of its causes already.
+    outcome.map_err(|error| {
+        error.downcast::<DataFusionError>().map_or_else(|other| other, |error| anyhow!("{error}"))
     })
 }
 

@@ -96,7 +96,7 @@ impl Pipeline {
             partitions,
             aggregator: Aggregator::new(settings, Stages::ALL).unwrap(),
             devices: vec![DeviceStage::new(settings, model(Task::Devices)).unwrap()],
-            rates: RateStage::new(&settings.rates, RateModels::new(vec![model(Task::Rates)]).unwrap()),
+            rates: RateStage::new(settings, RateModels::new(vec![model(Task::Rates)]).unwrap()),
             loads: LoadStage::new(settings, model(Task::Loads)).unwrap(),
             load_outputs: LoadOutputs::default(),
             states: Default::default(),

@@ -71,8 +71,9 @@ pub fn observe(
         detector.quiet_until = end + MAX_EVENT_WINDOWS;
         return detector.open.take().map(|event| Change::Ended(event, end));
     }
-    let before =
-        before.filter(|before| may_begin && before.len() == SUSTAINED && origin >= detector.quiet_until)?;
+    let before = before.filter(|before| {
+        may_begin && before.len() == SUSTAINED && origin - SUSTAINED as i64 >= detector.quiet_until
+    })?;
     let holds = |&kind: &AnomalyKind| {
         (0..SUSTAINED).all(|place| latest.is_beyond(place, kind, bar(kind, before[place])))
     };

@@ -12,6 +12,8 @@ use crate::groups::{GroupSettings, InterfaceRef, NETWORK, interface_group, parse
 use crate::settings::Settings;
 use crate::window::MAX_NAMES;
 
+const MAX_NAMES_SHOWN: usize = 20;
+
 pub struct Catalogue {
     settings: BTreeMap<Arc<str>, GroupSettings>,
     default_steps: usize,
@@ -52,6 +54,56 @@ impl Catalogue {
     /// Whether flows can give loads to a group of this name.
     pub fn knows(&self, group: &str) -> bool {
         self.configured.contains(group) || parse_interface_group(group).is_some()
+    }
+
+    fn number(&self, member: &InterfaceRef) -> Option<Interface> {
+        match member {
+            InterfaceRef::Numbered(interface) => Some(*interface),
+            InterfaceRef::Named(exporter, wanted) => {
+                self.announced(*exporter).find(|(_, name)| *name == wanted).map(|(&interface, _)| interface)
+            }
+        }
+    }
+
+    fn announced(&self, exporter: Address) -> impl Iterator<Item = (&Interface, &Arc<str>)> {
+        self.names.range((exporter, 0)..=(exporter, u32::MAX))
+    }
+
+    /// False while it names an interface that its exporter has not announced, whose traffic it would lack.
+    pub fn is_whole(&self, group: &str) -> bool {
+        self.settings
+            .get(group)
+            .is_none_or(|own| own.interfaces.iter().all(|member| self.number(member).is_some()))
+    }
+
+    /// The groups in the settings that get zeros before they have had any flow. An interface that no flow has ever
+    /// named may be a slip of the pen, and must not look empty.
+    pub fn silent_from_the_start(&self) -> impl Iterator<Item = &Arc<str>> {
+        let has_interfaces = |name: &str| {
+            parse_interface_group(name).is_some()
+                || self.settings.get(name).is_some_and(|own| !own.interfaces.is_empty())
+        };
+        self.configured.iter().filter(move |name| !has_interfaces(name))
+    }
+
+    /// A sentence for each interface in the settings that has no number, or whose own group has no loads.
+    pub fn unmatched(&self, has_loads: impl Fn(&str) -> bool) -> Vec<String> {
+        let problem = |group: &str, member: &InterfaceRef| match (self.number(member), member) {
+            (Some(interface), _) => (!has_loads(&interface_group(interface)))
+                .then(|| format!("No flow has named {member}, of the group {group}.")),
+            (None, InterfaceRef::Named(exporter, _) | InterfaceRef::Numbered((exporter, _))) => {
+                let announced =
+                    Vec::from_iter(self.announced(*exporter).map(|(_, name)| name).take(MAX_NAMES_SHOWN));
+                Some(format!(
+                    "The group {group} has no loads until its exporter announces the name of {member}. It has announced {announced:?}."
+                ))
+            }
+        };
+        let of_group = |(name, own): (&Arc<str>, &GroupSettings)| {
+            let itself = parse_interface_group(name).map(InterfaceRef::Numbered);
+            Vec::from_iter(own.interfaces.iter().chain(&itself).filter_map(|member| problem(name, member)))
+        };
+        self.settings.iter().flat_map(of_group).take(MAX_NAMES_SHOWN).collect()
     }
 
     pub fn steps(&self, group: &str) -> usize {

@@ -1,13 +1,10 @@
 //! The close of one window: from what points have reported to the loads that are published.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use flowseer_schemas::messages::{Direction, Gap, LOADS_STREAM, Load, series_name};
 use flowseer_schemas::{Address, FiveMinutes};
-use flowseer_state::loads::{
-    OpenClose, PastLoad, SeriesId, Subject, Value, WaitingLoads, WindowLog, WindowReports,
-};
+use flowseer_state::loads::{OpenClose, PastLoad, SeriesId, Subject, Value, WaitingLoads, WindowReports};
 use flowseer_state::sums::DeviceBytes;
 
 use super::history::observed;
@@ -17,15 +14,17 @@ use crate::groups::interface_group;
 use crate::pre_aggregate::place;
 use crate::tally::Counter;
 
+/// A close is one transaction, so more history than this goes on waiting.
+const HISTORY_PER_CLOSE: usize = 1_000_000;
 const UNOBSERVED: u16 = FiveMinutes::SECONDS as u16;
 
-fn both_ways(bytes: [u64; 2]) -> u64 {
+pub(super) fn both_ways(bytes: [u64; 2]) -> u64 {
     bytes[0].saturating_add(bytes[1])
 }
 
 impl LoadStage {
     pub(super) fn close(&mut self, input: OpenClose, missing_seconds: u16) -> Result<LoadOutput> {
-        let OpenClose { close, mut windows, names, cut_off, over_limit_bytes } = input;
+        let OpenClose { close, mut windows, names, cut_off, over_limit_bytes, .. } = input;
         let mut output = LoadOutput { origin: close + 1, ..LoadOutput::default() };
         let memory = &mut self.memory;
         memory.are_detectors_saved = false;
@@ -96,37 +95,6 @@ impl Memory {
         refused
     }
 
-    /// The groups of which a tenth or more was seen only by these exporters, when those were last heard.
-    fn groups_cut_off(&mut self, exporters: &BTreeSet<Address>, close: FiveMinutes) -> BTreeSet<Arc<str>> {
-        let mut cut_off = BTreeSet::new();
-        for exporter in exporters {
-            let was_heard = |log: &&WindowLog| log.reports.keys().any(|point| point.exporter == *exporter);
-            let Some(last) = self.ledger.range(FiveMinutes::ALL.start..close + 1).rfind(was_heard) else {
-                continue;
-            };
-            // For each group: the bytes of the dead collector's exporters, and of the others.
-            let mut seen = BTreeMap::<_, [u64; 2]>::new();
-            for (&point, loads) in &last.reports {
-                for (subject, row) in &loads.rows {
-                    for group in self.catalogue.groups_of(&self.counting.part(subject.clone(), point)) {
-                        let sum = &mut seen.entry(group).or_default()
-                            [usize::from(!exporters.contains(&point.exporter))];
-                        *sum = sum.saturating_add(both_ways(row.bytes));
-                    }
-                }
-            }
-            for (name, [_, still_seen]) in seen.into_iter().filter(|(_, [lost, _])| *lost > 0) {
-                let Some(group) = self.history.groups.get(&name) else { continue };
-                let published = Direction::BOTH.map(|direction| {
-                    last.loads.get(&(group.id, Some(direction))).map_or(0, |value| value.bytes)
-                });
-                let all = both_ways(published);
-                cut_off.extend((still_seen < all - all / 10 || still_seen == 0).then_some(name));
-            }
-        }
-        cut_off
-    }
-
     /// Publishes the closing window, with zeros for silence, and what has grown in earlier ones. A load never goes down.
     fn publish_reports(
         &mut self,
@@ -146,10 +114,12 @@ impl Memory {
             if window == close && missing_at_close.is_some() {
                 let known = self.history.groups.keys().filter(|name| self.catalogue.knows(name));
                 known
-                    .chain(&self.catalogue.configured)
+                    .chain(self.catalogue.silent_from_the_start())
                     .for_each(|name| _ = totals.entry(name.clone()).or_default());
             }
-            totals.retain(|name, _| self.windows.counted.covers(name, window.first_second()));
+            totals.retain(|name, _| {
+                self.windows.counted.covers(name, window.first_second()) && self.catalogue.is_whole(name)
+            });
             let missing_seconds =
                 self.ledger.get(window).and_then(|log| log.missing_seconds).unwrap_or(UNOBSERVED);
             for (group, bytes) in totals {
@@ -169,8 +139,8 @@ impl Memory {
                         PastLoad { window, group: group.clone(), direction: Some(direction), value },
                         output,
                     );
-                    // A close that was not listened to whole would make its own window seem late.
-                    if missing_at_close == Some(0) {
+                    // A close that was not listened to whole would make its own window seem late, and a new group all windows.
+                    if missing_at_close == Some(0) && (window == close || before.is_some()) {
                         self.lateness.note(
                             id,
                             close,
@@ -186,7 +156,13 @@ impl Memory {
     /// Fills the windows that have no load with the history that has waited for this close.
     fn publish_history(&mut self, is_table: bool, output: &mut LoadOutput) {
         let close = output.origin - 1;
-        for WaitingLoads(_, loads) in self.waiting.take(|waiting| waiting.0 <= close, &mut self.unsaved) {
+        let mut taken = 0;
+        let is_due = |WaitingLoads(first, loads): &WaitingLoads| {
+            let is_due = *first <= close && taken < HISTORY_PER_CLOSE;
+            taken += if is_due { loads.len() } else { 0 };
+            is_due
+        };
+        for WaitingLoads(_, loads) in self.waiting.take(is_due, &mut self.unsaved) {
             for load in loads {
                 let is_wanted = is_table || self.catalogue.knows(&load.group);
                 if is_wanted && self.history.lacks(&load.group, load.direction, load.window) {

@@ -9,6 +9,7 @@ mod anomaly;
 mod catalogue;
 mod close;
 mod counting;
+mod cut_off;
 mod forecast;
 mod history;
 mod lateness;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 use flowseer_schemas::FiveMinutes;
 use flowseer_schemas::contract::MAX_CONTEXT_LOADS;
 use flowseer_schemas::messages::{Anomaly, Gap, Load, LoadForecast};
-use flowseer_state::loads::{AGES, Detectors, GroupTable, LoadSums, PastLoad, WaitingLoads};
+use flowseer_state::loads::{AGES, CutOffGroups, Detectors, GroupTable, LoadSums, PastLoad, WaitingLoads};
 use flowseer_state::{Changes, State, Waiting};
 
 use self::catalogue::Catalogue;
@@ -40,7 +41,7 @@ use crate::window::LoadWindows;
 /// Of history that waits for a close. Two weeks of 1,000 groups fit.
 pub const MAX_WAITING_LOADS: usize = 10_000_000;
 /// An event can depend on one before it, and on the quiet time after that.
-const ANOMALY_LOOK_BACK: i64 = 2 * (anomaly::SUSTAINED as i64 + 2 * anomaly::MAX_EVENT_WINDOWS);
+const ANOMALY_LOOK_BACK: i64 = 4 * (anomaly::SUSTAINED as i64 + anomaly::MAX_EVENT_WINDOWS);
 
 #[derive(Default)]
 pub struct LoadOutput {
@@ -61,6 +62,7 @@ struct Memory {
     counting: Counting,
     catalogue: Catalogue,
     history: History,
+    cut_off: CutOffGroups,
     lateness: Lateness,
     detectors: Detectors,
     are_detectors_saved: bool,
@@ -73,7 +75,7 @@ impl Memory {
     fn restore(settings: &Settings, state: &mut State) -> Result<Self> {
         let counting = Counting::new(settings)?;
         let windows = LoadWindows::restore(settings, &counting.prefix_groups.names, state)?;
-        let GroupTable { next_id, ids, names } = flowseer_state::get(state, "groups")?;
+        let GroupTable { next_id, ids, cut_off, names } = flowseer_state::get(state, "groups")?;
         let mut history =
             History { next_id, newest: windows.next.unwrap_or_default() - 1, ..History::default() };
         ids.iter().for_each(|(name, &id)| history.add_group(name.clone(), id));
@@ -91,6 +93,7 @@ impl Memory {
             counting,
             catalogue,
             history,
+            cut_off,
             lateness: Lateness::restore(state)?,
             detectors: flowseer_state::get(state, "detectors")?,
             are_detectors_saved: true,
@@ -147,7 +150,12 @@ impl LoadStage {
         if waiting.iter().map(|waiting| waiting.1.len()).sum::<usize>() + loads.len() > MAX_WAITING_LOADS {
             return Ok(false);
         }
-        waiting.push(WaitingLoads(windows.first_open().unwrap_or(FiveMinutes::ALL.start), loads), unsaved)?;
+        // A window that has yet to close may still get flows, and those come first.
+        let first_open = windows.first_open().unwrap_or(FiveMinutes::ALL.start);
+        let due = |load: &PastLoad| load.window.max(first_open);
+        for together in loads.chunk_by(|a, b| due(a) == due(b)) {
+            waiting.push(WaitingLoads(due(&together[0]), together.to_vec()), unsaved)?;
+        }
         Ok(true)
     }
 
@@ -172,6 +180,15 @@ impl LoadStage {
         }
     }
 
+    /// A sentence for each interface in the settings that no exporter has told of.
+    pub fn unmatched_interfaces(&self) -> Vec<String> {
+        let Memory { catalogue, history, .. } = &self.memory;
+        match self.is_table {
+            true => Vec::new(),
+            false => catalogue.unmatched(|group| history.groups.contains_key(group)),
+        }
+    }
+
     /// The origin of the latest forecasts.
     pub fn origin(&self) -> Option<FiveMinutes> {
         self.memory.windows.next
@@ -189,13 +206,18 @@ impl LoadStage {
     }
 
     pub fn save(&mut self, changes: &mut Changes) -> Result<()> {
-        let Memory { windows, history, catalogue, detectors, are_detectors_saved, unsaved, .. } =
+        let Memory { windows, history, catalogue, cut_off, detectors, are_detectors_saved, unsaved, .. } =
             &mut self.memory;
         if std::mem::take(&mut history.has_changed) {
             let ids = history.groups.iter().map(|(name, group)| (name.clone(), group.id)).collect();
             changes.put(
                 "groups",
-                &GroupTable { next_id: history.next_id, ids, names: catalogue.names.clone() },
+                &GroupTable {
+                    next_id: history.next_id,
+                    ids,
+                    cut_off: cut_off.clone(),
+                    names: catalogue.names.clone(),
+                },
             )?;
         }
         changes.0.append(&mut unsaved.0);
