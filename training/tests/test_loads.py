@@ -145,12 +145,7 @@ def test_the_starter_is_accurate_on_real_links(starter, shared, name, rival):
     assert scores["loss"] <= 1.1 * rival and scores["above p99"] <= 0.025
 
 
-MISSED = pytest.mark.xfail(
-    reason="13.8% of its loads are above bytes_p90", raises=AssertionError, strict=True
-)
-
-
-@pytest.mark.parametrize("name", [pytest.param("isp-eu", marks=MISSED), "bitbrains-august"])
+@pytest.mark.parametrize("name", ["isp-eu", "bitbrains-august"])
 def test_the_starter_is_honest_on_real_links(starter, shared, name):
     assert_honest(real_scores(starter, shared, name))
 

@@ -24,6 +24,9 @@ PROFILES = 3
 RECENT = 3 * HOUR
 WIDTH = 112
 LAYERS = 3
+# Real links surprise the network more often than the synthetic ones that it learns from. So the 10% and the
+# 90% quantile are published this many times as far from the median as it has learnt.
+WIDENING = 1.08
 
 
 def squash(values: Tensor) -> Tensor:
@@ -181,7 +184,9 @@ class LoadModel(nn.Module):
         return Forecast(units, quantiles, (p10 + p50) / 2 + (body - 0.8).sigmoid() * (p90 - p10) + rare)
 
     def forward(self, loads: Tensor) -> tuple[Tensor, ...]:
-        units, quantiles, mean = self.forecast(loads)
+        units, (p10, median, p90, p99), mean = self.forecast(loads)
+        below, above = ((WIDENING - 1) * (quantile - median) for quantile in (p10, p90))
+        quantiles = [p10 + below, median, p90 + above, p99 + above]
         # A history of nothing but zeros has no scale, so zero is the only forecast that needs none.
         alive = (units.mean > 0).float()
         outputs = [mean * alive, units.in_bytes(quantiles[0]) * alive]
