@@ -78,6 +78,13 @@ def run(bench: Bench) -> None:
     subprocess.run(command, input="\n".join(networks), text=True, check=True)
     runs = [measure(bench, prefix, deepcopy(traffic), groups, str(config)) for prefix in prefixes]
     table(
-        ["Groups", "Close, s", "Its CPU, s", "Its peak memory, MB", "Start with that state, s", "Its peak, MB"],
+        [
+            "Groups",
+            "Close, s",
+            "Its CPU, s",
+            "Its peak memory, MB",
+            "Start with that state, s",
+            "Its peak, MB",
+        ],
         [f"{groups:,}", *(spread(values, 1) for values in zip(*runs, strict=True))],
     )

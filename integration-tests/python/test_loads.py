@@ -61,7 +61,9 @@ def true_packets(layouts, traffic, is_inside):
 def test_loads_are_within_each_layouts_tolerance_or_its_sampling_error(optimised, outside, monkeypatch):
     seed = int(os.environ.get("LAYOUT_SEED", "7"))
     layouts, cases = write_layouts(outside, optimised.folder, monkeypatch, seed)
-    (optimised.folder / "flowseer.toml").write_text('[groups.some]\nnetworks = ["10.40.0.0/31", "10.40.0.16/28"]')
+    (optimised.folder / "flowseer.toml").write_text(
+        '[groups.some]\nnetworks = ["10.40.0.0/31", "10.40.0.16/28"]'
+    )
     first = layouts.DEVICES - 1
     groups = {
         "network": lambda address: address < layouts.PEERS,
@@ -86,12 +88,15 @@ def test_loads_are_within_each_layouts_tolerance_or_its_sampling_error(optimised
 
 
 @pytest.mark.parametrize(
-    ("name", "every", "chronos"), [("isp-eu", 173, 0.0439 + 0.0868 + 0.0417), ("bitbrains-august", 431, 1.285)]
+    ("name", "every", "chronos"),
+    [("isp-eu", 173, 0.0439 + 0.0868 + 0.0417), ("bitbrains-august", 431, 1.285)],
 )
 def test_the_starter_is_near_chronos_2_and_its_quantiles_are_honest(optimised, outside, name, every, chronos):
     table = outside / f"data/loads/{name}.csv.gz"
     optimised.run(f"backtest {table} --out out")
-    scores = json.loads(tool(outside, "score_bytes.py", "loads", optimised.folder / "out", table, "--every", str(every)))
+    scores = json.loads(
+        tool(outside, "score_bytes.py", "loads", optimised.folder / "out", table, "--every", str(every))
+    )
     own = json.loads((optimised.folder / "out/scores.json").read_text())["loads"]
     ratio = sum(scores[f"loss_p{percent}"] for percent in (10, 50, 90)) / chronos
     print(f"{name}: {ratio:.3f} of Chronos-2's loss; {scores}; by the backtest: {own}")
@@ -101,18 +106,25 @@ def test_the_starter_is_near_chronos_2_and_its_quantiles_are_honest(optimised, o
 
 @pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("BIAS_SEEDS", "21 22 23").split()])
 def test_the_mean_is_unbiased_under_active_time_outs_of_30_minutes(optimised, seed):
-    optimised.run(f"generate --out a.pcap --duration 6days --flows-per-second 20 --active-timeout 30m --seed {seed}")
+    optimised.run(
+        f"generate --out a.pcap --duration 6days --flows-per-second 20 --active-timeout 30m --seed {seed}"
+    )
     optimised.run("backtest a.pcap --only loads --out out")
     loads = pd.read_parquet(optimised.folder / "out/loads.parquet", filters=[("group", "=", "network")])
-    forecasts = pd.read_parquet(optimised.folder / "out/load-forecasts.parquet", filters=[("group", "=", "network")])
+    forecasts = pd.read_parquet(
+        optimised.folder / "out/load-forecasts.parquet", filters=[("group", "=", "network")]
+    )
     forecasts["time"] = forecasts.origin + (forecasts.step - 1) * pd.Timedelta(seconds=WINDOW)
     settled = loads[loads.time < loads.time.max() - pd.Timedelta("2h")]
-    cases = forecasts[forecasts.origin >= loads.time.min() + pd.Timedelta("1D")].merge(settled, on=["time", "direction"])
+    cases = forecasts[forecasts.origin >= loads.time.min() + pd.Timedelta("1D")].merge(
+        settled, on=["time", "direction"]
+    )
     biases = {
         steps: part.bytes_mean.sum() / part.bytes.sum() - 1
         for steps, part in (("first step", cases[cases.step == 1]), ("all steps", cases))
     }
-    print(f"seed {seed}: {loads.bytes_at_close.sum() / loads.bytes.sum():.0%} of the bytes are in time; bias {biases}")
+    in_time = loads.bytes_at_close.sum() / loads.bytes.sum()
+    print(f"seed {seed}: {in_time:.0%} of the bytes are in time; bias {biases}")
     assert all(abs(bias) <= 0.05 for bias in biases.values())
 
 
@@ -121,7 +133,14 @@ def test_few_of_cesnets_device_hours_have_an_overrun(optimised, outside):
     # The first of these weeks is history, and the other two are for reporting.
     weeks = volumes[volumes.time.between("2024-03-18T00:00Z", "2024-04-08T00:00Z", inclusive="left")]
     weeks.assign(flows=1).to_csv(optimised.folder / "weeks.csv", index=False)
-    tool(outside, "volumes_to_netflow.py", optimised.folder / "weeks.csv", optimised.folder / "a.pcap", "--hours", "504")
+    tool(
+        outside,
+        "volumes_to_netflow.py",
+        optimised.folder / "weeks.csv",
+        optimised.folder / "a.pcap",
+        "--hours",
+        "504",
+    )
     optimised.run("backtest a.pcap --only devices --out out")
     overruns, active = (
         (pd.read_parquet(optimised.folder / f"out/{table}.parquet").hour >= "2024-03-25T00:00Z").sum()

@@ -41,12 +41,13 @@ fn check_passes_a_new_and_a_running_pipeline_disturbs_neither_and_names_what_to_
         "`devices.networks` was",
         "devices-state",
         "rates-state",
+        "loads-state",
         "2000 of them would be set aside",
         "IPv4 bytes match no device",
         "IPv6 bytes",
     ];
     assert!(
-        found.len() == 6 && found.iter().zip(expected).all(|(line, phrase)| line.contains(phrase)),
+        found.len() == 7 && found.iter().zip(expected).all(|(line, phrase)| line.contains(phrase)),
         "{found:#?}"
     );
 }
@@ -68,10 +69,15 @@ fn check_goes_on_after_a_fault_and_tells_all() {
     let mut sandbox = Sandbox::new();
     sandbox.set("kafka.brokers", &format!("127.0.0.1:{}", free_port())).set("kafka.connect_timeout", "1s");
     let found = to_mend(sandbox.set("rates.streams.odd", "colour = 1").set("inference.models", "absent"));
-    let expected =
-        ["rates.streams.odd", "devices.onnx is missing", "rates.onnx is missing", "cannot reach Kafka"];
+    let expected = [
+        "rates.streams.odd",
+        "devices.onnx is missing",
+        "rates.onnx is missing",
+        "loads.onnx is missing",
+        "cannot reach Kafka",
+    ];
     assert!(
-        found.len() == 4 && found.iter().zip(expected).all(|(line, phrase)| line.contains(phrase)),
+        found.len() == 5 && found.iter().zip(expected).all(|(line, phrase)| line.contains(phrase)),
         "{found:#?}"
     );
 }

@@ -113,7 +113,7 @@ fn while_kafka_is_away_it_buffers_and_what_does_not_fit_is_a_gap() {
     broker.start();
     collect.wait_for("has room again", 1);
     let mut run = start_run(&sandbox);
-    wait_until("the gap is published", || kafka.messages(Topic::Gaps).len() == 2);
+    wait_until("the gap is published", || kafka.messages(Topic::Gaps).len() == 3);
     run.assert_running();
 
     let log = collect.stop();
@@ -127,7 +127,7 @@ fn while_kafka_is_away_it_buffers_and_what_does_not_fit_is_a_gap() {
     let silence = kafka.values::<Rate>(Topic::Rates).into_iter().filter(|rate| rate.second == buffering - 1);
     assert_eq!(
         silence.map(|rate| rate.flows).collect::<Vec<_>>(),
-        [0, 0],
+        [0, 0, 0],
         "quiet time that was buffered is no gap"
     );
 }

@@ -101,7 +101,8 @@ fn unreadable_files_are_named() {
     sandbox.refuses("backtest empty.csv --out out", &["empty.csv", "empty"]);
     sandbox.refuses("backtest other.csv --out out", &["other.csv", "time,device,bytes"]);
     sandbox.refuses("backtest volumes.csv ./volumes.csv --out out", &["named twice"]);
-    sandbox.refuses("produce volumes.csv", &["volumes.csv", "holds no flows"]);
+    sandbox.write("rates.csv", "time,flows\n2024-01-01T00:00:00Z,5\n");
+    sandbox.refuses("produce rates.csv", &["a table of rates"]);
     sandbox.refuses("--config absent.toml run", &["absent.toml"]);
     sandbox.run(BACKTEST);
     sandbox.refuses("backtest out/volumes.parquet --out out", &["would replace the input"]);

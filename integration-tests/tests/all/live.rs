@@ -17,7 +17,9 @@ const LATIN_1: &str = unsafe { str::from_utf8_unchecked(b"tr\xe9ce") };
 
 pub fn start_run(sandbox: &Sandbox) -> Process {
     let mut run = sandbox.start("run");
-    ["aggregate", "devices", "rates"].iter().for_each(|role| run.wait_for(&format!("{role}: working on"), 1));
+    ["aggregate", "devices", "rates", "loads"]
+        .iter()
+        .for_each(|role| run.wait_for(&format!("{role}: working on"), 1));
     run
 }
 
@@ -79,7 +81,7 @@ fn a_topic_has_the_gaps_of_its_files_and_refuses_older_history() {
     sandbox.refuses("produce b.pcap", &["already holds flows up to 2024-01-09"]);
     sandbox.refuses("produce d.pcap", &["already holds"]);
     assert_live_equals_backtest(&sandbox, &kafka, start_run(&sandbox), "a.pcap b.pcap c.pcap d.pcap");
-    assert_eq!(kafka.messages(Topic::Gaps).len(), 2 * 3, "two gaps, in the hours and in both streams");
+    assert_eq!(kafka.outputs().gaps.len(), 2 * 4, "two gaps, in the hours and in the three streams");
 
     // A week has passed before the last file, so each device of the others got one tombstone.
     let forecasts = kafka.messages(Topic::DeviceForecasts);
@@ -166,12 +168,20 @@ fn generated_history_runs_on_into_live_forecasts_on_topics_set_up_for_them() {
     let device = kafka.values::<DeviceForecast>(Topic::DeviceForecasts).pop().unwrap();
     assert!(device.model.starts_with("ganet-c-") && device.valid_until == device.origin + 6);
 
-    for compacted in [Topic::DeviceForecasts, Topic::AggregateState, Topic::DeviceState, Topic::RateState] {
+    for compacted in [
+        Topic::DeviceForecasts,
+        Topic::LoadForecasts,
+        Topic::LoadState,
+        Topic::AggregateState,
+        Topic::DeviceState,
+        Topic::RateState,
+    ] {
         assert_eq!(kafka.setting(compacted, "cleanup.policy"), "compact");
     }
     assert_eq!(
-        (kafka.setting(Topic::Volumes, "cleanup.policy"), kafka.setting(Topic::Volumes, "retention.ms")),
-        ("delete".into(), "604800000".into())
+        [Topic::Flows, Topic::Volumes]
+            .map(|topic| ["cleanup.policy", "retention.ms"].map(|name| kafka.setting(topic, name))),
+        [["delete", "604800000"], ["delete", "3888000000"]]
     );
     for message in kafka.messages(Topic::DeviceForecasts) {
         assert_eq!(message.partition(), java_partition(message.key().unwrap(), 4));

@@ -41,7 +41,7 @@ fn an_outage_is_waited_out_and_shows_in_the_probes_and_the_metrics() {
     for (metric, value) in [
         ("progress_timestamp_seconds{partition=\"3\"}", (NOON + 63 * 60).0 as f64),
         ("exporter_sampling_rate{exporter=\"192.0.2.1\"}", 10.0),
-        ("owned_partitions", 4.0 + 16.0 + 1.0),
+        ("owned_partitions", 4.0 + 16.0 + 1.0 + 1.0),
         ("tracked_devices", 8.0),
         ("model_info{model=\"lstm-rates-", 1.0),
     ] {

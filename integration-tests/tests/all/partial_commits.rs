@@ -48,9 +48,9 @@ fn a_crash_between_two_whole_commits_loses_and_repeats_nothing() {
             wait_until("the second is published", || kafka.last_second() >= Some(second));
         }
         if KILLED_AFTER.contains(&(second - START)) {
+            crashes_after_partial_commits += usize::from(has_partial_commit_last());
             drop(aggregate);
             aggregate = start_aggregate();
-            crashes_after_partial_commits += usize::from(has_partial_commit_last());
         }
     }
     kafka.flush();

@@ -273,13 +273,10 @@ fn a_removed_stream_leaves_the_dashboard() {
     serve.wait_for("the dashboard is at", 1);
     let listed =
         |serve: &crate::harness::Process| serve.get("/api/v1/streams").1.matches("\"stream\"").count();
-    wait_until("both streams are listed", || listed(&serve) == 2);
+    wait_until("all streams are listed", || listed(&serve) == 3);
     sandbox.environment("FLOWSEER_CONFIG", "flowseer.toml");
     for (streams, left) in [("all = 'incoming'", 1), ("", 0)] {
-        sandbox.write(
-            "flowseer.toml",
-            format!("kafka.settings_revision = {}\n[rates.streams]\n{streams}", 2 - left),
-        );
+        sandbox.write("flowseer.toml", format!("[rates.streams]\n{streams}"));
         let run = start_run(&sandbox);
         write_minutes(&kafka, 11 - left as i64..12 - left as i64, 4);
         wait_until("a stream has gone", || listed(&serve) == left);

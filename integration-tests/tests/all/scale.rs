@@ -68,7 +68,10 @@ fn a_scan_takes_bounded_room_and_keeps_no_real_device_out() {
     assert_eq!((totals["fd00::1"], totals["fd00::2"], totals.len()), (12, 9, 51));
     assert_eq!(pipeline.tally.get(Counter::OverDeviceLimitBytes), 40 * (581_001 - 49));
     pipeline.commit(0);
-    assert!(pipeline.state_bytes() < 50_000, "what was not admitted leaves no state");
+    assert!(
+        pipeline.state_bytes() < 200_000,
+        "what was not admitted leaves no state, but in the loads' samples"
+    );
 }
 
 /// Synthetic traffic of one exporter on each of four partitions.

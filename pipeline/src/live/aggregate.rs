@@ -142,11 +142,12 @@ impl AggregateRole {
         has_moved
     }
 
-    /// Returns the partitions that have just been found idle. With `checks_all`, none waits for its turn.
-    fn find_idle(&mut self, input: &Input<'_>, checks_all: bool) -> Vec<u32> {
+    /// Returns the partitions that have just been found idle. All quiet ones are asked about together, since an update
+    /// that does not say so ends a partition's idleness.
+    fn find_idle(&mut self, input: &Input<'_>) -> Vec<u32> {
         let mut found = Vec::new();
         for (&number, partition) in &mut self.partitions {
-            if partition.needs_idle_check() || (checks_all && partition.idle.is_quiet()) {
+            if partition.idle.is_quiet() {
                 // The end is asked for first, so that all before it has been read.
                 let end = input.end_offset(number);
                 partition.idle_end = end.unwrap_or(0);
@@ -269,7 +270,7 @@ impl Role<Observed> for AggregateRole {
         let sends_deferred = !outbox.is_partial && self.has_deferred;
         self.has_deferred = outbox.is_partial;
 
-        let idle = self.find_idle(input, sends_deferred);
+        let idle = self.find_idle(input);
         let count = input.partition_count(self.wiring().input)?;
         let owned = self.partitions.keys().copied();
         let mut aggregated = match outbox.is_partial {

@@ -24,6 +24,17 @@ use crate::recovery::NOON;
 const STAGES_STOP: i64 = 110;
 const AGGREGATE_STOPS: i64 = 130;
 
+/// A default stream that the released version does not have.
+const NEW_STREAM: &str = "outgoing";
+
+fn without_new_stream(mut outputs: Outputs) -> Outputs {
+    outputs.rates.retain(|rate| &*rate.stream != NEW_STREAM);
+    outputs.rate_forecasts.retain(|forecast| &*forecast.stream != NEW_STREAM);
+    outputs.anomalies.retain(|event| &*event.stream != NEW_STREAM);
+    outputs.gaps.retain(|gap| gap.stream.as_deref() != Some(NEW_STREAM));
+    outputs
+}
+
 fn samples() -> PathBuf {
     repository().join("integration-tests/samples/v1")
 }
@@ -177,7 +188,10 @@ fn resumes_from_sample((source, name): (Source, &str)) {
     );
     let first_rate = resumed.rates[0].second;
     assert!((minute(STAGES_STOP - 2)..=minute(STAGES_STOP)).contains(&first_rate), "{first_rate}");
-    resumed.assert_equals(expected.after(first_rate));
+    let [new, whole] = [&resumed, &expected]
+        .map(|outputs| Vec::from_iter(outputs.rates.iter().filter(|rate| &*rate.stream == NEW_STREAM)));
+    assert!(whole.ends_with(&new) && new.is_empty() == whole.is_empty(), "it begins once it is counted");
+    without_new_stream(resumed).assert_equals(without_new_stream(expected.after(first_rate)));
     let [counted, expected] =
         [&pipeline, &reference].map(|pipeline| pipeline.kafka.counters()["volume_bytes"]);
     assert_eq!(counted, expected);
@@ -238,7 +252,7 @@ fn training_reads_a_released_backtest() {
 
 fn assert_equals_released(pipeline: &Pipeline, outputs: Outputs) {
     let (reference, expected) = undisturbed(pipeline.source, Pipeline::released);
-    outputs.assert_equals(expected);
+    without_new_stream(outputs).assert_equals(expected);
     let [counted, expected] = [pipeline, &reference].map(|pipeline| {
         let counters = pipeline.kafka.counters();
         ["records", "reported_bytes", "volume_bytes", "duplicate_bytes", "undecodable_messages"]
