@@ -106,8 +106,9 @@ def test_the_starter_is_near_chronos_2_and_its_quantiles_are_honest(optimised, o
 
 @pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("BIAS_SEEDS", "21 22 23").split()])
 def test_the_mean_is_unbiased_under_active_time_outs_of_30_minutes(optimised, seed):
+    """Over two whole weeks after the first day, so that weekends count as much as they do in life."""
     optimised.run(
-        f"generate --out a.pcap --duration 6days --flows-per-second 20 --active-timeout 30m --seed {seed}"
+        f"generate --out a.pcap --duration 15days --flows-per-second 8 --active-timeout 30m --seed {seed}"
     )
     optimised.run("backtest a.pcap --only loads --out out")
     loads = pd.read_parquet(optimised.folder / "out/loads.parquet", filters=[("group", "=", "network")])

@@ -193,7 +193,10 @@ impl Memory {
     /// Returns the gap that this window ends, if any.
     fn follow_gap(&mut self, close: FiveMinutes, is_observed: bool) -> Option<Gap> {
         if !is_observed {
-            self.windows.gap_since.get_or_insert(close);
+            // The time before the first input is no gap.
+            if self.ledger.get(close - 1).is_some_and(|log| log.missing_seconds.is_some()) {
+                self.windows.gap_since = Some(close);
+            }
             return None;
         }
         let start = self.windows.gap_since.take()?.first_second();
