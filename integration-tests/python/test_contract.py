@@ -36,32 +36,36 @@ def read_all(kafka, topic):
 
 
 def has_all_fields(message, schema):
-    # These two lists are left out when they are empty.
-    return set(message) ^ set(schema["properties"]) <= {"overlaps", "exporters"}
+    left_out_when_empty = {"overlaps", "exporters", "only_probes"}
+    of_loads_alone = {"group", "direction"} if "causes" in schema["properties"] else set()
+    return set(message) ^ set(schema["properties"]) <= left_out_when_empty | of_loads_alone
 
 
 def test_all_that_a_live_run_publishes_and_serves_meets_the_contract(kafka):
     _, address = kafka.serve()
     run = kafka.start("run")
-    # A gap and a surge, so that every topic has messages.
+    # A gap, and a surge with new devices in it, so that every topic has messages.
     start = datetime.fromisoformat(hour(-3))
-    for minute, duration, flows in [(50, "14m", 5), (64, "1m", 200)]:
+    for minute, options in [
+        (50, "14m --flows-per-second 5"),
+        (64, "1m --flows-per-second 200 --devices 600"),
+    ]:
         time = f"{start + timedelta(minutes=minute):%Y-%m-%dT%H:%M:%SZ}"
-        kafka.run(
-            f"generate --start {time} --duration {duration} --flows-per-second {flows} --flush-seconds 1"
-        )
+        kafka.run(f"generate --start {time} --duration {options} --flush-seconds 1 --active-timeout 30s")
     kafka.start("generate --duration 4m --live --flush-seconds 1")
     wait_until("a stream is fresh", lambda: get(f"{address}/api/v1/streams/all")[1]["state"] == "fresh")
     wait_until("hours are closed", lambda: get(f"{address}/api/v1/status")[1]["devices"]["count"])
+    wait_until("loads are forecast", lambda: get(f"{address}/api/v1/groups")[1]["groups"])
+    wait_until("an overrun is found", lambda: list(read_all(kafka, f"{kafka.prefix}.overruns.v1")))
     assert run.poll() is None
 
-    assert len(SCHEMAS) == 8
+    assert len(SCHEMAS) == 11
     for name, schema in SCHEMAS.items():
         check, messages = validator(schema), list(read_all(kafka, f"{kafka.prefix}.{name}"))
         assert messages, name
         for key, message in messages[:: len(messages) // 300 + 1]:
             check.validate(message)
-            subject = message.get("device", message.get("stream"))
+            subject = next(filter(None, map(message.get, ["device", "stream", "series", "group"])), None)
             assert subject is None or key == subject.encode()
         assert has_all_fields(message, schema)
         assert not check.is_valid(message | dict.fromkeys(message, ()))
@@ -71,7 +75,8 @@ def test_all_that_a_live_run_publishes_and_serves_meets_the_contract(kafka):
     device = get(f"{address}/api/v1/devices")[1]["devices"][0]["device"]
     for path, item in description["paths"].items():
         schema = item["get"]["responses"]["200"]["content"]["application/json"]["schema"]
-        for names in ({"device": device, "stream": "all"}, {"device": "nobody", "stream": "none"}):
+        known = {"device": device, "stream": "all", "group": "network"}
+        for names in (known, dict.fromkeys(known, "nobody")):
             status, answer = get(f"{address}{path.format(**names)}?history=true")
             assert status == 200
             validator(schema | {"components": description["components"]}).validate(answer)
@@ -152,6 +157,7 @@ def test_a_device_s_answer_tells_fresh_stale_unknown_silence_and_gaps_apart(kafk
         "device": "10.9.9.9",
         "state": "unknown",
         "forecast": None,
+        "overrun": None,
         "history": [],
     }
     assert [past["bytes"] for past in answer("devices/fd00::1?history=true")["history"]] == [
@@ -185,7 +191,7 @@ def test_with_a_token_no_data_is_given_without_it(kafka, from_file):
     kafka.set(*(("serve.token_file", "token") if from_file else ("serve.token", TOKEN)))
     serve, address = kafka.serve()
     for path in set(get(f"{address}/api/v1/openapi.json")[1]["paths"]) - {"/api/v1/access"}:
-        url = address + path.format(device="a", stream="a")
+        url = address + path.format(device="a", stream="a", group="a")
         given = ["", "Bearer", f"Bearer {TOKEN[:-1]}", f"Basic {TOKEN}", f"Bearer {TOKEN}"]
         assert [get(url, Authorization=text, Host="flowseer.example")[0] for text in given] == [401] * 4 + [
             200
