@@ -11,7 +11,7 @@ LOAD_SETTINGS = {
     "kafka": {"series_retention": "60days"},
     "loads": {"steps": 144, "max_interfaces": 2000},
     "groups": {
-        "if3@192.0.2.1": {"interfaces": ["if3@192.0.2.1"], "capacity": "2.5 Gbit/s"},
+        "if3@192.0.2.1": {"capacity": "2.5 Gbit/s"},
         "campus.key": {"networks": ["10.20.0.0/16"], "capacity_in": "10 Gbit/s", "steps": 288},
     },
 }

@@ -70,10 +70,16 @@ fn last_loads(last: Second) -> FiveMinutes {
     (last.hour() - 1).first_five_minutes() + 1
 }
 
+/// An hour passes every two seconds, and whole forecasts of all interfaces would be most of the output.
+fn limit_loads(sandbox: &mut Sandbox) -> &mut Sandbox {
+    sandbox.set("loads.steps", "3").set("loads.max_interfaces", "4")
+}
+
 fn survive(faults: &[Fault], seed: u64, binary: &str) {
     let Some(mut stage) = Stage::new(binary) else { return };
     let kafka = &Kafka::at(&stage.brokers(), &mut stage.sandbox);
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    limit_loads(&mut stage.sandbox);
     stage.start_workers();
     let seen = &Mutex::new(Outputs::default());
     let written = &Mutex::new(input::START);
@@ -113,7 +119,7 @@ fn survive(faults: &[Fault], seed: u64, binary: &str) {
 
     let mut calm = Sandbox::new();
     let reference = Kafka::at(&kafka.brokers, &mut calm);
-    let mut run = crate::live::start_run(calm.set("kafka.flows_topic", &kafka.input));
+    let mut run = crate::live::start_run(limit_loads(&mut calm).set("kafka.flows_topic", &kafka.input));
     reference.wait_for(&mut run, last);
     wait_until("the loads are closed", || reference.last_load_origin() >= Some(last_loads(last)));
     run.stop();
