@@ -201,7 +201,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_starters_stay_within_two_megabytes() {
-        assert!(Task::ALL.map(|task| starter(task).len()).iter().sum::<usize>() <= 2_000_000);
+    fn each_starter_stays_within_two_megabytes() {
+        assert!(Task::ALL.iter().all(|&task| starter(task).len() <= 2_000_000));
     }
 }

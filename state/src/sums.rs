@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::entries::versions;
 
-versions!(Stamped<RateCounts> => 1, CountDetails => 2, Stamped<DeviceSums> => 2);
+versions!(Stamped<RateCounts> => 1, Stamped<CountDetails> => 2, Stamped<DeviceSums> => 2);
 
 /// Marks sums, in this release and all later ones. Those of format version 1 may also have no key.
 pub const MESSAGE_KEY: &[u8] = b"sums";

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::settings::Stamps;
 use anyhow::Result;
 use flowseer_kafka::Cluster;
 use flowseer_kafka::worker::{FormerState, Input, Role, Wiring, Work};
@@ -10,7 +11,6 @@ use flowseer_operators::aggregate::{Aggregator, Stages};
 use flowseer_operators::settings::Settings;
 use flowseer_operators::tally::Counter;
 use flowseer_schemas::Second;
-use flowseer_state::sums::Stamp;
 use flowseer_state::{Changes, State, migration};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
@@ -51,7 +51,7 @@ impl Partition {
 
 pub struct AggregateRole {
     settings: Settings,
-    stamp: Stamp,
+    stamps: Stamps,
     idle_after: Duration,
     reader: FlowsReader,
     aggregator: Aggregator,
@@ -66,11 +66,11 @@ pub struct AggregateRole {
 }
 
 impl AggregateRole {
-    pub fn new(settings: &Settings, stamp: Stamp, idle_after: Duration) -> Result<Self> {
+    pub fn new(settings: &Settings, stamps: Stamps, idle_after: Duration) -> Result<Self> {
         let aggregator = Aggregator::new(settings, Stages::ALL)?;
         Ok(Self {
             settings: settings.clone(),
-            stamp,
+            stamps,
             idle_after,
             reader: FlowsReader::new(&settings.flows)?,
             moves: Moves::restore(
@@ -175,7 +175,7 @@ impl Role<Observed> for AggregateRole {
     }
 
     fn restore(&mut self, state: State, owned: &[u32]) -> Result<()> {
-        *self = Self::new(&self.settings, self.stamp, self.idle_after)?;
+        *self = Self::new(&self.settings, self.stamps, self.idle_after)?;
         for &number in owned {
             self.aggregator.restore(&state, number)?;
             let idle = IdleTimer::new(self.idle_after);
@@ -287,7 +287,7 @@ impl Role<Observed> for AggregateRole {
             }
         }
         if has_news {
-            sums::send(self.stamp, &mut aggregated, outbox)?;
+            sums::send(self.stamps, &mut aggregated, outbox)?;
         }
         aggregated
             .abandoned

@@ -77,7 +77,9 @@ pub fn run(args: &Args, config: &Config) -> Result<()> {
     // Mistakes in the settings and the models are told before a broker is needed.
     let mut roles = stages(args, config, &stored)?;
     let aggregates = args.role.contains(&RoleName::Aggregate);
-    aggregates.then(|| AggregateRole::new(&settings, stored.stamp(), config.kafka.idle_after)).transpose()?;
+    aggregates
+        .then(|| AggregateRole::new(&settings, stored.stamps(), config.kafka.idle_after))
+        .transpose()?;
 
     let cluster = Cluster::connect(&config.kafka)?;
     patiently(&service, || cluster.check_coordinators())?;
@@ -132,7 +134,7 @@ fn aggregation(
         ensure!(kafka.flows_topic.is_some(), "Akvorado's topic has to be named in `kafka.flows_topic`");
         roles.push(Box::new(RelayRole::new(&settings.flows, kafka.idle_after)));
     }
-    roles.push(Box::new(AggregateRole::new(&settings, stored.stamp(), kafka.idle_after)?));
+    roles.push(Box::new(AggregateRole::new(&settings, stored.stamps(), kafka.idle_after)?));
     Ok(roles)
 }
 

@@ -33,6 +33,15 @@ const FIRST_STREAMS: [(&str, &str); 2] =
     [("all", "incoming"), ("web", "incoming AND (src_port IN (80, 443) OR dst_port IN (80, 443))")];
 const FIRST_STREAMS_SETTING: &str = "rates.streams";
 
+/// What `aggregate` puts on its sums.
+#[derive(Clone, Copy)]
+pub struct Stamps {
+    pub own: Stamp,
+    /// In a rolling update, a rate stage of format version 1 may still read the counts. They carry the stamp that it
+    /// expects, and their details carry the other.
+    pub version_1: Stamp,
+}
+
 #[derive(Clone)]
 pub struct StoredSettings {
     stored: worker::Settings,
@@ -105,9 +114,13 @@ impl StoredSettings {
             .collect()
     }
 
-    /// What `aggregate` puts on its sums.
-    pub fn stamp(&self) -> Stamp {
-        (self.stored.revision, self.stored.hash)
+    pub fn stamps(&self) -> Stamps {
+        let worker::Settings { revision, hash, .. } = self.stored;
+        let has_default_streams = self.streams == Settings::default().rates.streams;
+        Stamps {
+            own: (revision, hash),
+            version_1: (revision, if has_default_streams { hash } else { self.first_hash }),
+        }
     }
 
     /// Refuses sums that were made under other settings, unless those are of an earlier revision.

@@ -34,11 +34,23 @@ impl SumsReader {
     where
         Stamped<T>: Stored,
     {
+        let decoded = self.decode(message, updates)?;
+        self.check(message, decoded, outbox)
+    }
+
+    fn decode<T>(
+        &self,
+        message: &BorrowedMessage<'_>,
+        updates: fn(&T) -> &[WatermarkUpdate],
+    ) -> Result<Option<Stamped<T>>>
+    where
+        Stamped<T>: Stored,
+    {
         let payload = message.payload().unwrap_or_default();
         let readable = <Stamped<T>>::VERSION;
         if let Some((&version, body)) = payload.split_first().filter(|(version, _)| **version > readable) {
-            let has_our_stamp =
-                postcard::from_bytes::<Stamp>(body).is_ok_and(|stamp| stamp.1 == self.settings.stamp().1);
+            let has_our_stamp = postcard::from_bytes::<Stamp>(body)
+                .is_ok_and(|stamp| stamp.1 == self.settings.stamps().own.1);
             ensure!(
                 message.key() != Some(MESSAGE_KEY) && !has_our_stamp,
                 "{}: a newer release wrote these sums, in format version {version}, and this one reads version {readable}. \
@@ -49,7 +61,7 @@ impl SumsReader {
         let is_sound = |Stamped(_, sums): &Stamped<T>| {
             updates(sums).iter().all(|update| update.partition < update.partitions)
         };
-        self.check(message, flowseer_state::decode(payload).ok().filter(is_sound), outbox)
+        Ok(flowseer_state::decode(payload).ok().filter(is_sound))
     }
 
     /// As [`Self::read`], for the rate stage.
@@ -58,21 +70,23 @@ impl SumsReader {
         message: &BorrowedMessage<'_>,
         outbox: &mut Outbox,
     ) -> Result<Option<(RateCounts, CountDetails)>> {
-        let Some(counts) =
-            self.read(message, outbox, |counts: &RateCounts| std::slice::from_ref(&counts.update))?
-        else {
-            return Ok(None);
+        let decoded = self.decode(message, |counts: &RateCounts| std::slice::from_ref(&counts.update))?;
+        let with_details = |Stamped(stamp, counts)| {
+            let Stamped(stamp, details) = match headers_of(message)
+                .find(|(name, _)| *name == DETAILS_HEADER.as_bytes())
+            {
+                Some((_, details)) => {
+                    flowseer_state::decode(details.unwrap_or_default()).with_context(|| place(message))?
+                }
+                None => Stamped(
+                    stamp,
+                    CountDetails { counted: self.settings.streams_of_version_1(stamp), samples: Vec::new() },
+                ),
+            };
+            anyhow::Ok(Stamped(stamp, (counts, details)))
         };
-        let details = match headers_of(message).find(|(name, _)| *name == DETAILS_HEADER.as_bytes()) {
-            Some((_, details)) => {
-                flowseer_state::decode(details.unwrap_or_default()).with_context(|| place(message))?
-            }
-            None => {
-                let stamp = postcard::from_bytes(&message.payload().unwrap_or_default()[1..])?;
-                CountDetails { counted: self.settings.streams_of_version_1(stamp), samples: Vec::new() }
-            }
-        };
-        Ok(Some((counts, details)))
+        let decoded = decoded.map(with_details).transpose()?;
+        self.check(message, decoded, outbox)
     }
 
     /// Returns whether the message was history. `take` says whether it had room for it.

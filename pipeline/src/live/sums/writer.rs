@@ -8,12 +8,13 @@ use flowseer_operators::aggregate::Aggregated;
 use flowseer_schemas::topics::Topic;
 use flowseer_state::loads::{LoadSums, PointLoads, WindowSums};
 use flowseer_state::sums::{
-    CountDetails, DETAILS_HEADER, DeviceSums, MESSAGE_KEY, PointSums, RateCounts, Stamp, Stamped,
-    StreamCounts, WatermarkUpdate,
+    CountDetails, DETAILS_HEADER, DeviceSums, MESSAGE_KEY, PointSums, RateCounts, Stamped, StreamCounts,
+    WatermarkUpdate,
 };
 use flowseer_state::{Stored, encode};
 
 use crate::live::host::Outbox;
+use crate::live::settings::Stamps;
 
 /// At under 100 bytes a value, a message stays below a broker's default limit.
 const VALUES_PER_MESSAGE: usize = 9_000;
@@ -23,10 +24,16 @@ const SAMPLES_PER_MESSAGE: usize = 250;
 const NAMES_PER_MESSAGE: usize = 2_500;
 
 /// A partial commit gets only the rate stage's.
-pub fn send(stamp: Stamp, aggregated: &mut Aggregated, outbox: &mut Outbox) -> Result<()> {
+pub fn send(
+    Stamps { own: stamp, version_1 }: Stamps,
+    aggregated: &mut Aggregated,
+    outbox: &mut Outbox,
+) -> Result<()> {
     for (counts, details) in aggregated.rate_counts().into_iter().flat_map(rate_messages) {
-        let headers = headers(&[(DETAILS_HEADER, &encode(&details)?)]);
-        outbox.messages.push(Outgoing { headers, ..message(Topic::RateCounts, 0, &Stamped(stamp, counts))? });
+        let headers = headers(&[(DETAILS_HEADER, &encode(&Stamped(stamp, details))?)]);
+        outbox
+            .messages
+            .push(Outgoing { headers, ..message(Topic::RateCounts, 0, &Stamped(version_1, counts))? });
     }
     if outbox.is_partial {
         return Ok(());
