@@ -25,7 +25,7 @@ demo seconds="": (setup "build checkout kafka onnxruntime") build
 
 # Run all tests, those on real Kafka included
 test: (setup "browser build checkout kafka onnxruntime programs python") build
-    scripts/with-kafka cargo test --locked --workspace -- --skip chaos::
+    scripts/with-kafka cargo test --locked --workspace -- --skip chaos:: --test-threads 3
     # Alone, since its input does not wait for a pipeline that other tests slow down.
     cargo test --locked --workspace --test all -- chaos::
     scripts/with-kafka "{{ python }}" -m pytest -q integration-tests/python

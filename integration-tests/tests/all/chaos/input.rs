@@ -18,6 +18,9 @@ pub const START: Second = Second(1_704_067_200);
 pub const PARTITIONS: u32 = 4;
 /// Only the first minutes of each hour are listened to. So many hours close, and no second is made in vain.
 const LISTENED_SECONDS: i64 = 200;
+/// An anomaly needs four and a half minutes without a gap before it.
+const FLOODED_SECONDS: i64 = 299;
+const FLOOD: std::ops::Range<i64> = 280..286;
 const PAUSE_PER_SECOND: Duration = Duration::from_millis(8);
 
 /// An exporter that samples, states running totals, sends data before its template, and reports some bytes too late.
@@ -77,6 +80,7 @@ pub fn feed(kafka: &Kafka, seed: u64, written: &Mutex<Second>, feeding: &AtomicB
             }
             0 => vouch(second, second),
             1..LISTENED_SECONDS => {}
+            LISTENED_SECONDS..FLOODED_SECONDS if has_flood(second.hour()) => {}
             _ => continue,
         }
         // A core router sees all that the first exporter does.
@@ -90,6 +94,7 @@ pub fn feed(kafka: &Kafka, seed: u64, written: &Mutex<Second>, feeding: &AtomicB
             received: second.start(),
             payload: awkward(second),
         });
+        exports.extend(flood(second));
         let mut decoded = Decoded::default();
         for export in &exports {
             let _ = decoder.decode(export.datagram(), &mut decoded);
@@ -105,4 +110,23 @@ pub fn feed(kafka: &Kafka, seed: u64, written: &Mutex<Second>, feeding: &AtomicB
     }
     kafka.flush();
     bytes
+}
+
+fn has_flood(hour: Hour) -> bool {
+    hour.0 % 3 == 1
+}
+
+/// Of a device that has had no traffic, so that there is an overrun as well as an anomaly.
+fn flood(second: Second) -> Vec<Export> {
+    let export = |number: u32| {
+        let victim = 0x0a63_0000 + second.hour().0 as u128 % 65_536;
+        let fields = [(8, 0xc612_0000 + u128::from(number), 4), (12, victim, 4), (1, 50_000_000, 4)];
+        let header = Header { exported: second, sequence: number, ..Header::default() };
+        Export {
+            exporter: Ipv4Addr::new(192, 0, 2, 201).into(),
+            received: second.start(),
+            payload: header.ipfix_record(&fields),
+        }
+    };
+    (0..if FLOOD.contains(&(second.0 % Hour::SECONDS)) { 40 } else { 0 }).map(export).collect()
 }
