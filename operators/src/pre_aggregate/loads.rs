@@ -188,10 +188,31 @@ impl LoadSummer {
     }
 
     pub fn add(&mut self, flows: &Flows<'_>) {
+        let mut other_rows = Vec::new();
         for (run, arrival) in flows.columns.runs.iter().zip(flows.arrivals) {
             let open = (arrival.second - self.grace_seconds).five_minutes();
             let sides = self.sums.entry((run.exporter, run.process, open)).or_default();
+            // Most records are one-way ingress records within the present window, and need neither a split nor a look-up.
+            let window = arrival.second.five_minutes();
+            let present = sides[0].entry(window).or_insert_with(|| Sums::new(open, window));
+            let within = window.start()..(window + 1).start();
             for row in run.rows.clone() {
+                let is_plain = within.contains(&flows.start[row])
+                    && within.contains(&flows.end[row])
+                    && !flows.is_egress(row)
+                    && flows.reverse_volume(row) == 0;
+                if is_plain {
+                    present.add(
+                        flows,
+                        run,
+                        &self.groups,
+                        Part { row, is_reverse: false, window, bytes: flows.volume[row] },
+                    );
+                } else {
+                    other_rows.push(row);
+                }
+            }
+            for row in other_rows.drain(..) {
                 let windows = &mut sides[usize::from(flows.is_egress(row))];
                 let volume = flows.volume[row];
                 let reverse = flows.reverse_volume(row);
