@@ -119,6 +119,9 @@ pub fn read_committed(
     mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
 ) -> Result<()> {
     let starts = BTreeMap::from_iter(starts);
+    if starts.is_empty() {
+        return Ok(());
+    }
     // For each partition that is not read yet, the offset that has to be reached.
     let mut unread = wait_for_open_transactions(cluster, topic, &Vec::from_iter(starts.keys().copied()))?;
     unread.retain(|partition, written| starts[partition].to_raw().unwrap_or(0).max(0) < *written);

@@ -27,6 +27,8 @@ fn an_outage_is_waited_out_and_shows_in_the_probes_and_the_metrics() {
     });
     assert_eq!([run.get("/healthz").0, run.get("/readyz").0, run.get("/other").0], [200, 200, 404]);
 
+    // This is about an outage alone. A lone broker that is killed while it ends a transaction can leave that open.
+    std::thread::sleep(Duration::from_secs(5));
     broker.kill();
     wait_until("it is not ready", || run.get("/readyz").0 == 503);
     assert_eq!(run.get("/healthz").0, 200);
