@@ -115,11 +115,13 @@ pub fn thresholds(rows: &[Threshold]) -> Vec<ArrayRef> {
     ]
 }
 
+/// A table has a row for each step of each forecast.
+fn each_step<F, S>(forecasts: &[F], steps: fn(&F) -> &[S]) -> Vec<(&F, &S)> {
+    forecasts.iter().flat_map(|forecast| steps(forecast).iter().map(move |step| (forecast, step))).collect()
+}
+
 pub fn device_forecasts(forecasts: &[DeviceForecast]) -> Vec<ArrayRef> {
-    let rows: &Vec<_> = &forecasts
-        .iter()
-        .flat_map(|forecast| forecast.steps.iter().map(move |step| (forecast, step)))
-        .collect();
+    let rows = &each_step(forecasts, |forecast| &forecast.steps);
     vec![
         times(rows, |(forecast, _)| forecast.origin.start()),
         names(rows, |(forecast, _)| &forecast.device),
@@ -138,10 +140,7 @@ pub fn rates(rows: &[Rate]) -> Vec<ArrayRef> {
 }
 
 pub fn rate_forecasts(forecasts: &[RateForecast]) -> Vec<ArrayRef> {
-    let rows: &Vec<_> = &forecasts
-        .iter()
-        .flat_map(|forecast| forecast.steps.iter().map(move |step| (forecast, step)))
-        .collect();
+    let rows = &each_step(forecasts, |forecast| &forecast.steps);
     vec![
         times(rows, |(forecast, _)| forecast.origin.start()),
         names(rows, |(forecast, _)| &forecast.stream),
@@ -165,10 +164,7 @@ pub fn loads(rows: &[(Load, u64)]) -> Vec<ArrayRef> {
 }
 
 pub fn load_forecasts(forecasts: &[LoadForecast]) -> Vec<ArrayRef> {
-    let rows: &Vec<_> = &forecasts
-        .iter()
-        .flat_map(|forecast| forecast.steps.iter().map(move |step| (forecast, step)))
-        .collect();
+    let rows = &each_step(forecasts, |forecast| &forecast.steps);
     vec![
         times(rows, |(forecast, _)| forecast.origin.start()),
         names(rows, |(forecast, _)| &forecast.group),
